@@ -1,7 +1,37 @@
-//! Counts the tokens of a text.
+//! Counts the tokens of a text in OpenAI's o200k and cl100k encodings, without making the tokens.
+//!
+//! [`count`] is exact for a text of any size. A [`Counter`] counts whole requests at a bounded cost, by remembering
+//! what it has seen and sampling what is too large. `tiktoken-rs` is the reference and, at build time, the source of
+//! the vocabularies; the tables are static data, so nothing is built at start.
+//!
+//! ```
+//! use sluice_tokens::{Count, Counter, Encoding, count};
+//!
+//! assert_eq!(count(Encoding::O200k, "Hello, world"), 3);
+//!
+//! let request = ["Be brief.", "Hello, world"];
+//! assert_eq!(Counter::default().count_all(Encoding::O200k, &request), Count { tokens: 6, exact: true });
+//! ```
 
-/// Unseen text up to this size is counted exactly in one request.
-pub const EXACT_BUDGET_BYTES: usize = 32 * 1024;
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod counter;
+mod exact;
+mod layout;
+mod memo;
+mod merge;
+mod sample;
+mod split;
+mod tables;
+
+pub use counter::{Count, Counter, EXACT_BUDGET_BYTES};
 
 /// A vocabulary with its rule for splitting text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,35 +41,9 @@ pub enum Encoding {
 }
 
 /// The exact number of tokens in `text`. The spelling of a special token is ordinary text.
+///
+/// Time and memory grow with the text. Where they must not, use a [`Counter`].
 pub fn count(encoding: Encoding, text: &str) -> u64 {
-    let reference = match encoding {
-        Encoding::O200k => tiktoken_rs::o200k_base_singleton(),
-        Encoding::Cl100k => tiktoken_rs::cl100k_base_singleton(),
-    };
-    reference.encode_ordinary(text).len() as u64
-}
-
-/// The size of a request's text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Count {
-    pub tokens: u64,
-    /// False when `tokens` rests on a sample.
-    pub exact: bool,
-}
-
-/// Counts whole requests. Keep one per worker.
-#[derive(Default)]
-pub struct Counter {}
-
-impl Counter {
-    /// A counter whose hashes callers cannot predict without `seed`.
-    pub fn with_seed(_seed: u64) -> Self {
-        Self {}
-    }
-
-    /// Counts each of one request's texts on its own, and sums.
-    pub fn count_all(&mut self, encoding: Encoding, texts: &[&str]) -> Count {
-        let tokens = texts.iter().map(|text| count(encoding, text)).sum();
-        Count { tokens, exact: true }
-    }
+    // A short text repeats too few pieces to pay for much room to keep them.
+    exact::Exact::new(text.len() / 64).count(encoding, text)
 }

@@ -1,0 +1,133 @@
+//! Look-ups in the tables that the build script baked.
+
+use crate::{
+    Encoding,
+    layout::{self, NO_TOKEN, Token, class},
+};
+
+macro_rules! baked {
+    ($($name:literal),+) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $($name),+))
+    };
+}
+
+macro_rules! perfect_table {
+    ($name:literal) => {
+        PerfectTable { pilots: baked!($name, ".pilots").as_chunks().0, slots: baked!($name, ".slots").as_chunks().0 }
+    };
+}
+
+macro_rules! rules {
+    ($name:literal) => {
+        Rules {
+            pairs: perfect_table!($name),
+            characters: baked!($name, ".characters").as_chunks().0,
+            thefts: baked!($name, ".thefts"),
+        }
+    };
+}
+
+static CLASS_INDEX: &[u8] = baked!("classes.index");
+static CLASS_PAGES: &[u8] = baked!("classes.pages");
+static VOCABULARY: PerfectTable = perfect_table!("vocabulary");
+static SPELLINGS: &[u8] = baked!("vocabulary.spellings");
+static O200K: Rules = rules!("o200k");
+static CL100K: Rules = rules!("cl100k");
+
+struct PerfectTable {
+    pilots: &'static [[u8; 2]],
+    slots: &'static [[u8; 8]],
+}
+
+impl PerfectTable {
+    /// The entry of `key` if it has one, else some other entry.
+    #[inline]
+    fn candidate(&self, key: u64) -> u64 {
+        let pilot = self.pilots.get(layout::bucket(key, self.pilots.len())).map_or(0, |&p| u16::from_le_bytes(p));
+        self.slots.get(layout::slot(key, pilot, self.slots.len())).map_or(0, |&slot| u64::from_le_bytes(slot))
+    }
+}
+
+/// The class and width of the character that starts at `at`; zeros at the end of `text`.
+#[inline(always)]
+pub fn class_at(text: &[u8], at: usize) -> (u8, usize) {
+    let class = |index: usize| CLASS_PAGES.get(index).copied().unwrap_or(class::SYMBOL);
+    match text.get(at) {
+        None => (0, 0),
+        Some(&byte) if byte.is_ascii() => (class(usize::from(byte)), 1),
+        Some(_) => {
+            let (code, width) = decode(layout::word(text, at));
+            let page = CLASS_INDEX.get(code / class::PAGE).copied().unwrap_or_default();
+            (class(usize::from(page) * class::PAGE + code % class::PAGE), width)
+        }
+    }
+}
+
+/// The code point and width of the non-ASCII character at the start of `word`.
+#[inline(always)]
+fn decode(word: u64) -> (usize, usize) {
+    let [lead, second, third, fourth] = (word as u32).to_le_bytes().map(usize::from);
+    let extend = |code: usize, byte: usize| code << 6 | byte & 0x3f;
+    match lead {
+        ..0xe0 => (extend(lead & 0x1f, second), 2),
+        0xe0..0xf0 => (extend(extend(lead & 0x0f, second), third), 3),
+        _ => (extend(extend(extend(lead & 0x07, second), third), fourth), 4),
+    }
+}
+
+/// Whether the first `len` bytes of `text`, whose piece key is `key`, are one token.
+#[inline(always)]
+pub fn is_token(encoding: Encoding, text: &[u8], len: usize, key: u64) -> bool {
+    let (member, other) = match encoding {
+        Encoding::O200k => (layout::IN_O200K, layout::IN_CL100K),
+        Encoding::Cl100k => (layout::IN_CL100K, layout::IN_O200K),
+    };
+    let entry = VOCABULARY.candidate(key) & !other;
+    if len <= layout::INLINE_BYTES {
+        return entry == member | key;
+    }
+    let offset = (entry & layout::SPELLING_OFFSET) as usize;
+    let same = |at: usize| layout::word(SPELLINGS, offset + at) == layout::word(text, at);
+    len <= usize::from(u8::MAX)
+        && entry & !layout::SPELLING_OFFSET == member | layout::long_tag(key, len)
+        && same(0) & same(len - 8)
+        && (len <= 16 || (1..len / 8).all(|word| same(8 * word)))
+}
+
+/// The merge rules of one encoding.
+pub struct Rules {
+    pairs: PerfectTable,
+    characters: &'static [[u8; 4]],
+    thefts: &'static [u8; 1 << 16],
+}
+
+impl Rules {
+    pub fn of(encoding: Encoding) -> &'static Self {
+        match encoding {
+            Encoding::O200k => &O200K,
+            Encoding::Cl100k => &CL100K,
+        }
+    }
+
+    /// The token that two neighbours merge into, or [`NO_TOKEN`].
+    #[inline(always)]
+    pub fn merged(&self, left: Token, right: Token) -> Token {
+        // The entry of any other pair leaves high bits set.
+        let key = layout::pair_key(left, right);
+        let entry = self.pairs.candidate(key);
+        (entry ^ key << layout::TOKEN_BITS).min(u64::from(NO_TOKEN)) as Token
+    }
+
+    /// The token and width of the character at `at`, if merging is sure to assemble it before a neighbour takes
+    /// any of its bytes.
+    #[inline]
+    pub fn whole_character(&self, piece: &[u8], at: usize) -> Option<(Token, usize)> {
+        let (code, width) = decode(layout::word(piece, at));
+        let token = Token::from_le_bytes(*self.characters.get(code)?);
+        let first_theft = |seam: usize| match (piece.get(seam.wrapping_sub(1)), piece.get(seam)) {
+            (Some(&before), Some(&after)) => self.thefts.get(layout::seam(before, after)).copied().unwrap_or(0),
+            _ => u8::MAX,
+        };
+        (layout::era(token) < first_theft(at).min(first_theft(at + width))).then_some((token, width))
+    }
+}

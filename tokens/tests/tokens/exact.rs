@@ -1,0 +1,93 @@
+use fastrand::Rng;
+use sluice_tokens::{Encoding, count};
+
+use crate::{EDGES, ENCODINGS, awkward_text, pick, reference};
+
+fn assert_agrees(encoding: Encoding, text: &str) {
+    assert_eq!(count(encoding, text), reference(encoding).encode_ordinary(text).len() as u64, "{encoding:?} {text:?}");
+}
+
+fn spelled_tokens(encoding: Encoding) -> Vec<String> {
+    let tokens = (0..).map_while(|rank| reference(encoding).decode_bytes(&[rank]).ok());
+    tokens.filter_map(|token| String::from_utf8(token).ok()).collect()
+}
+
+#[test]
+fn agrees_on_arbitrary_unicode() {
+    let mut random = Rng::with_seed(1);
+    for _ in 0..8000 {
+        let text = awkward_text(&mut random, 12);
+        ENCODINGS.into_iter().for_each(|encoding| assert_agrees(encoding, &text));
+    }
+}
+
+#[test]
+fn agrees_on_every_pair_of_edge_cases() {
+    for encoding in ENCODINGS {
+        for first in EDGES {
+            EDGES.iter().for_each(|second| assert_agrees(encoding, &format!("{first}{second}")));
+        }
+    }
+}
+
+#[test]
+fn agrees_on_tokens_of_either_vocabulary_and_their_near_misses() {
+    let mut random = Rng::with_seed(2);
+    let tokens = ENCODINGS.map(spelled_tokens).concat();
+    for _ in 0..300 {
+        let mut text = String::new();
+        for _ in 0..40 {
+            let mut token: Vec<char> = tokens[random.usize(..tokens.len())].chars().collect();
+            if random.u8(..4) == 0 {
+                let at = random.usize(..token.len());
+                token[at] = random.lowercase();
+            }
+            text.extend(token);
+            text += pick(&mut random, &["", "\n"]);
+        }
+        ENCODINGS.into_iter().for_each(|encoding| assert_agrees(encoding, &text));
+    }
+}
+
+/// Characters start out whole unless a neighbour may take one of their bytes, which happens within a script.
+#[test]
+fn agrees_on_runs_of_one_script() {
+    let mut random = Rng::with_seed(3);
+    for encoding in ENCODINGS {
+        let mut characters: Vec<char> =
+            spelled_tokens(encoding).iter().filter_map(|token| token.parse().ok()).collect();
+        characters.sort_unstable();
+        for script in characters.chunks(64) {
+            let mut text = String::new();
+            for _ in 0..600 {
+                text.push(match random.u8(..8) {
+                    0 => ' ',
+                    1 => random.char(script[0]..=script[script.len() - 1]),
+                    _ => pick(&mut random, script),
+                });
+            }
+            assert_agrees(encoding, &text);
+        }
+    }
+}
+
+#[test]
+fn agrees_on_long_pieces() {
+    let mut random = Rng::with_seed(4);
+    let mut texts: Vec<String> = ["a", "A", "ab", " ", "\n", " \n", "=", "9", "中", "\u{301}", "😀"]
+        .into_iter()
+        .flat_map(|unit| [129, 257, 3001].map(|times| unit.repeat(times)))
+        .collect();
+    texts.push((0..5000).map(|_| random.lowercase()).collect());
+    for text in texts {
+        ENCODINGS.into_iter().for_each(|encoding| assert_agrees(encoding, &text));
+    }
+}
+
+/// A quadratic merge would not finish.
+#[test]
+fn counts_a_piece_of_a_million_bytes() {
+    for encoding in ENCODINGS {
+        assert_eq!(count(encoding, &"a".repeat(1_000_000)), 1000 * count(encoding, &"a".repeat(1000)));
+    }
+}

@@ -21,7 +21,7 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
     type Sim = State<Arc<Shared>>;
     Router::new()
         .route("/_sim/totals", get(async |State(sim): Sim| Json(sim.totals())))
-        .route("/_sim/requests", get(async |State(sim): Sim| Json(sim.journal.read())))
+        .route("/_sim/requests", get(requests))
         .route("/_sim/reset", post(async |State(sim): Sim| sim.reset()))
         .route(
             "/_sim/accounts/{name}",
@@ -35,6 +35,11 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
                 with_json(&body, |fault| sim.set_fault(&name, fault))
             }),
         )
+}
+
+/// Hashing large bodies must not hold up other requests.
+async fn requests(State(sim): State<Arc<Shared>>) -> Result<Json<Vec<Received>>, StatusCode> {
+    tokio::task::spawn_blocking(move || Json(sim.journal.read())).await.or(Err(StatusCode::INTERNAL_SERVER_ERROR))
 }
 
 fn with_json(body: &[u8], apply: impl FnOnce(&Value) -> anyhow::Result<()>) -> Result<(), (StatusCode, String)> {

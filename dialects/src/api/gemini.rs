@@ -16,7 +16,7 @@ pub(super) fn request(scan: &mut Scanner, outermost: bool) -> Result {
         "model" => scan.model(),
         "contents" | "content" => scan.each(content),
         "systemInstruction" | "system_instruction" => scan.preamble(|scan| {
-            scan.prompt.add(Part::System, 1);
+            scan.prompt.add(Part::Message, 1);
             scan.member("parts", |scan| scan.each(part))
         }),
         "title" => scan.text(),
@@ -65,9 +65,18 @@ fn part(scan: &mut Scanner) -> Result {
         "functionCall" | "function_call" => function(scan, Part::ToolCall),
         "functionResponse" | "function_response" => function(scan, Part::ToolResult),
         "executableCode" | "executable_code" | "codeExecutionResult" | "code_execution_result" => scan.data(),
-        "thoughtSignature" | "thought_signature" => scan.length_of(Part::Signature),
+        "thoughtSignature" | "thought_signature" => signature(scan),
         _ => scan.skip(),
     })
+}
+
+/// A signature is the model's reasoning, encrypted. What the provider counts for it can only be guessed from its size.
+fn signature(scan: &mut Scanner) -> Result {
+    const WRAPPING_BYTES: usize = 130;
+    let bytes = scan.string()?.unwrap_or_default().raw.len().saturating_sub(WRAPPING_BYTES);
+    scan.prompt.add(Part::Signature, bytes as u64);
+    scan.prompt.hidden |= bytes > 0;
+    Ok(())
 }
 
 fn function(scan: &mut Scanner, kind: Part) -> Result {

@@ -14,7 +14,7 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
         "stream" => scan.stream(),
         "max_tokens" => scan.cap(),
         "messages" => scan.each(message),
-        "system" => scan.preamble(system),
+        "system" => scan.preamble(|scan| scan.each(block)),
         "tools" => scan.preamble(Scanner::tools),
         "tool_choice" => scan.tool_choice(),
         "thinking" => thinking(scan),
@@ -29,13 +29,6 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
 
 pub(super) fn thinking(scan: &mut Scanner) -> Result {
     scan.member("type", |scan| scan.word().map(|mode| scan.prompt.add(Part::Thinking, u64::from(mode == "enabled"))))
-}
-
-fn system(scan: &mut Scanner) -> Result {
-    let start = scan.prompt.mark();
-    scan.each(block)?;
-    scan.prompt.add(Part::System, u64::from(scan.prompt.bytes > start.bytes));
-    Ok(())
 }
 
 fn message(scan: &mut Scanner) -> Result {

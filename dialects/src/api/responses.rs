@@ -12,7 +12,7 @@ const GUARDED: &[&str] = &["model", "stream", "max_output_tokens", "previous_res
 pub(super) fn request(scan: &mut Scanner) -> Result {
     scan.guarded(GUARDED, |scan, key| match key {
         "input" => scan.each(item),
-        "instructions" => scan.preamble(instructions),
+        "instructions" => scan.preamble(|scan| scan.text_of(Part::Message)),
         "max_output_tokens" => scan.cap(),
         "tools" => scan.preamble(Scanner::tools),
         "tool_choice" => scan.tool_choice(),
@@ -24,13 +24,6 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
         "conversation" => history(scan, StateKind::Conversation),
         _ => chat::common(scan, key),
     })
-}
-
-fn instructions(scan: &mut Scanner) -> Result {
-    let before = scan.prompt.amount(Part::System);
-    scan.text_of(Part::System)?;
-    scan.prompt.add(Part::Message, scan.prompt.amount(Part::System) - before);
-    Ok(())
 }
 
 fn history(scan: &mut Scanner, kind: StateKind) -> Result {
@@ -60,9 +53,11 @@ fn item(scan: &mut Scanner) -> Result {
     match (&*kind, role) {
         ("" | "message", Some(_)) => scan.prompt.add(Part::Message, 1),
         ("" | "item_reference" | "reasoning", _) if has_id && !encrypted => scan.unsealed_state(StateKind::Item),
+        ("additional_tools", _) => scan.prompt.add(Part::LateTools, 1),
         _ if kind.ends_with("_output") => {
             role = Some(Role::Tool);
             scan.prompt.add(Part::ToolResult, 1);
+            scan.prompt.add(Part::Message, 1);
         }
         _ => {}
     }

@@ -10,21 +10,24 @@ pub(super) enum Template {
     /// GPT-3.5, GPT-4, and OpenAI's base and embedding models.
     Gpt4,
     Gpt4o,
-    /// GPT-5 up to 5.1, and the o series.
+    /// GPT-5 and later, and the o series.
     Gpt5,
-    Gpt52,
     GptOss,
     /// Up to Claude 4.1.
     Claude3,
     Claude45,
     Claude47,
-    Gemini2,
+    /// Up to Gemini 2.0.
+    Gemini20,
+    Gemini25,
     Gemini3,
     Llama3,
     Llama4,
     Mistral,
     DeepSeek,
     Grok,
+    /// Azure leaves Grok's own system prompt out of its count.
+    GrokOnAzure,
     Qwen,
     Unknown,
 }
@@ -47,11 +50,14 @@ impl Family {
             _ if starts(&["gpt-", "chatgpt", "o1", "o3", "o4", "codex"]) => openai(&name),
             _ if starts(&["text-embedding-3", "text-embedding-ada", "davinci", "babbage"]) => openai("gpt-4"),
             _ if has("claude") => claude(version(&name)),
-            _ if has("gemini") || has("gemma") => gemini(if has("gemma") { Some((2, 5)) } else { version(&name) }),
+            _ if has("gemini") || has("gemma") => {
+                gemini(if has("gemma") || has("embedding") { Some((2, 5)) } else { version(&name) })
+            }
             _ if has("deepseek") => (Template::DeepSeek, Vision::TYPICAL),
-            _ if has("llama-4") || has("llama4") => (Template::Llama4, Vision::TYPICAL),
+            _ if has("llama-4") || has("llama4") => (Template::Llama4, Vision::Flat(750)),
             _ if has("llama") => (Template::Llama3, Vision::TYPICAL),
             _ if has("stral") || has("xtral") => (Template::Mistral, Vision::PIXTRAL),
+            Kind::Azure if has("grok") => (Template::GrokOnAzure, Vision::Flat(256)),
             _ if has("grok") => (Template::Grok, Vision::Flat(256)),
             _ if has("qwen") || has("glm") => (Template::Qwen, Vision::TYPICAL),
             Kind::OpenAi | Kind::Azure => openai("gpt-4o"),
@@ -84,7 +90,7 @@ fn openai(name: &str) -> (Template, Vision) {
         Some((4, _)) | None => (Template::Gpt4o, tiles(85, 170)),
         Some((5, 0 | 1)) if mini || nano => (Template::Gpt5, patches(if nano { 150 } else { 120 })),
         Some((5, 0 | 1)) => (Template::Gpt5, tiles(70, 140)),
-        Some(_) => (Template::Gpt52, Vision::Patches { side: 32, edge: 2048, most: 2500, percent: 120 }),
+        Some(_) => (Template::Gpt5, Vision::Patches { side: 32, edge: 2048, most: 2500, percent: 120 }),
     }
 }
 
@@ -99,8 +105,9 @@ fn claude(version: Option<(u8, u8)>) -> (Template, Vision) {
 
 fn gemini(version: Option<(u8, u8)>) -> (Template, Vision) {
     match version {
-        Some((2, 0)) => (Template::Gemini2, Vision::Crops),
-        Some((..3, _)) => (Template::Gemini2, Vision::Flat(258)),
+        Some((2, 0)) => (Template::Gemini20, Vision::Crops),
+        Some((1, _)) => (Template::Gemini20, Vision::Flat(258)),
+        Some((2, _)) => (Template::Gemini25, Vision::Flat(258)),
         _ => (Template::Gemini3, Vision::Flat(1100)),
     }
 }

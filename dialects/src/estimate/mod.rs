@@ -23,11 +23,13 @@ pub(crate) fn estimate(prompt: &mut Prompt, api: Api, family: Family, counter: &
     let given = prompt.amount(Part::Token);
     let framing = if prompt.has(Part::Message) && api.generates() { rules.framing(prompt) } else { 0.0 };
     let media: f64 = prompt.media.iter().map(|media| media_tokens(*media, family, &rules)).sum();
-    let input = count.tokens as f64 * rules.ratio + framing + media + given as f64;
+    let digits = if rules.digit > 0.0 { prompt.digits() * rules.digit } else { 0.0 };
+    let input = count.tokens as f64 * rules.ratio + digits + framing + media + given as f64;
     let input_tokens = input.round() as u64;
 
+    // Even exact counts of pieces can be a little above the count of the prompt that joins them.
     let certain_percent = match (rules.public, count.exact) {
-        (true, true) => 100,
+        (true, true) => 98,
         (true, false) => 80,
         (false, _) => 50,
     };

@@ -20,7 +20,7 @@ struct Schema {
 
 /// Schemas rendered as TypeScript types.
 const TYPESCRIPT: Schema =
-    Schema { preface: 12.0, each: 7.0, property: 3.0, description: 2.0, choice: 3.0, keyword: 0.0 };
+    Schema { preface: 14.0, each: 7.0, property: 4.0, description: 1.5, choice: 2.0, keyword: 0.0 };
 /// Schemas shown as JSON.
 const JSON: Schema = Schema { preface: 0.0, each: 15.0, property: 4.0, description: 5.0, choice: 2.5, keyword: 5.5 };
 /// Schemas that only constrain decoding.
@@ -33,56 +33,63 @@ pub(super) struct Rules {
     pub public: bool,
     /// The model's tokens for each token of `encoding`.
     pub ratio: f64,
+    /// More for each digit, where the model spends a whole token on one.
+    pub digit: f64,
     pub caches_unasked: bool,
     pub page: f64,
     pub audio_second: f64,
     pub video_second: f64,
     request: f64,
     message: f64,
-    system: f64,
+
     tool_call: f64,
     tool_result: f64,
     member: f64,
     forced_tool: f64,
     thinking: f64,
     citations: f64,
-    /// For each byte of reasoning from earlier turns, of this turn's, and of this turn's in encrypted form.
-    old_thought: f64,
+    /// For each byte of this turn's reasoning, in plain and in encrypted form.
     thought: f64,
     signature: f64,
     tools: Schema,
     format: Schema,
+    /// For each byte of an output schema's text: negative where the model never sees it.
+    format_text: f64,
 }
 
 const GPT: Rules = Rules {
     encoding: Encoding::O200k,
     public: true,
     ratio: 1.0,
+    digit: 0.0,
     caches_unasked: true,
     page: 500.0,
     audio_second: 10.0,
     video_second: 300.0,
     request: 3.0,
     message: 4.0,
-    system: 0.0,
+
     tool_call: 4.0,
     tool_result: 3.0,
     member: 3.0,
     forced_tool: 0.0,
     thinking: 0.0,
     citations: 0.0,
-    old_thought: 0.0,
+
     thought: 0.0,
     signature: 0.0,
     tools: TYPESCRIPT,
-    format: Schema { preface: 5.0, each: 0.0, property: 2.0, description: 3.0, choice: 2.0, keyword: 2.5 },
+    format: Schema { preface: 15.0, each: 0.0, property: 5.5, description: 4.0, choice: 3.0, keyword: 0.5 },
+    format_text: 0.0,
 };
+
+const GPT_5: Rules = Rules { request: 2.0, tool_call: 11.0, ..GPT };
 
 const CLAUDE: Rules = Rules {
     public: false,
     ratio: 1.12,
     caches_unasked: false,
-    page: 2000.0,
+    page: 2300.0,
     request: 4.0,
     message: 3.0,
     tool_call: 30.0,
@@ -90,7 +97,7 @@ const CLAUDE: Rules = Rules {
     member: 14.0,
     forced_tool: 100.0,
     thinking: 29.0,
-    citations: 500.0,
+    citations: 560.0,
     thought: 0.25,
     tools: Schema { preface: 490.0, ..JSON },
     format: Schema { preface: 120.0, ..JSON },
@@ -104,8 +111,14 @@ const GEMINI: Rules = Rules {
     audio_second: 32.0,
     request: 0.0,
     message: 1.0,
-    tools: Schema { preface: 0.0, ..TYPESCRIPT },
+    digit: 0.5,
+    tool_call: 7.0,
+    tool_result: 7.0,
+    member: 4.5,
+    signature: 0.19,
+    tools: Schema { each: 17.0, property: 3.0, description: 1.0, choice: 2.0, keyword: 1.0, ..UNSEEN },
     format: UNSEEN,
+    format_text: -0.2,
     ..GPT
 };
 
@@ -115,9 +128,9 @@ const OPEN: Rules = Rules {
     ratio: 1.05,
     tool_call: 12.0,
     tool_result: 6.0,
-    thought: 0.25,
     tools: Schema { preface: 100.0, ..JSON },
     format: UNSEEN,
+    format_text: -0.2,
     ..GPT
 };
 
@@ -127,20 +140,30 @@ impl Rules {
         match template {
             Template::Gpt4 => Rules { encoding: Encoding::Cl100k, ..GPT },
             Template::Gpt4o => GPT,
-            Template::Gpt5 | Template::Gpt52 if api == Api::Chat => with_tools(94.0, Rules { request: 2.0, ..GPT }),
-            Template::Gpt5 | Template::Gpt52 => Rules { request: 2.0, ..GPT },
+            Template::Gpt5 if api == Api::Chat => with_tools(95.0, GPT_5),
+            Template::Gpt5 => GPT_5,
             Template::GptOss => with_tools(40.0, Rules { request: 65.0, ..GPT }),
-            Template::Claude3 => with_tools(300.0, CLAUDE),
+            Template::Claude3 => with_tools(300.0, Rules { forced_tool: 15.0, ..CLAUDE }),
             Template::Claude45 => CLAUDE,
-            Template::Claude47 => Rules { ratio: 1.45, ..CLAUDE },
-            Template::Gemini2 => GEMINI,
-            Template::Gemini3 => Rules { page: 560.0, audio_second: 25.0, video_second: 95.0, ..GEMINI },
+            Template::Claude47 => Rules { ratio: 1.42, ..CLAUDE },
+            Template::Gemini20 => {
+                let bare = Schema { keyword: 0.8, ..UNSEEN };
+                let calls = Rules { message: 0.0, tool_call: 0.0, tool_result: 0.0, member: 0.0, ..GEMINI };
+                Rules { tools: bare, format: bare, format_text: 0.0, ..calls }
+            }
+            Template::Gemini25 => GEMINI,
+            Template::Gemini3 => {
+                let tools = Schema { each: 14.0, property: 6.0, description: 4.0, keyword: 3.0, ..GEMINI.tools };
+                Rules { page: 560.0, audio_second: 25.0, video_second: 95.0, tools, ..GEMINI }
+            }
             Template::Llama3 => Rules { request: 30.0, ..OPEN },
             Template::Llama4 => with_tools(640.0, OPEN),
-            Template::Mistral => with_tools(5.0, Rules { ratio: 1.1, request: 2.0, message: 2.0, ..OPEN }),
+            Template::Mistral => with_tools(10.0, Rules { digit: 0.5, request: 2.0, message: 2.0, ..OPEN }),
             Template::DeepSeek => with_tools(230.0, Rules { request: 2.0, message: 2.0, ..OPEN }),
-            Template::Grok => Rules { request: 180.0, ..OPEN },
-            Template::Qwen | Template::Unknown => OPEN,
+            Template::Grok => with_tools(40.0, Rules { request: 180.0, ..OPEN }),
+            Template::GrokOnAzure => with_tools(140.0, Rules { ratio: 1.0, request: 0.0, message: 3.0, ..OPEN }),
+            Template::Qwen => Rules { digit: 0.5, ..OPEN },
+            Template::Unknown => OPEN,
         }
     }
 
@@ -154,7 +177,8 @@ impl Rules {
         };
         let conversation = [
             (Part::Message, self.message),
-            (Part::System, self.system),
+            (Part::LateTools, 80.0),
+            (Part::FormatBytes, self.format_text),
             (Part::Name, 1.0),
             (Part::ToolCall, self.tool_call),
             (Part::ToolResult, self.tool_result),
@@ -162,7 +186,6 @@ impl Rules {
             (Part::Element, 1.0),
             (Part::TextDocument, 30.0),
             (Part::Thinking, self.thinking),
-            (Part::OldThought, self.old_thought),
             (Part::Thought, self.thought),
             (Part::Signature, self.signature),
         ];

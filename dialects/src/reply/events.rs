@@ -34,9 +34,9 @@ impl Position {
     }
 }
 
-/// The length of the whole events at the start of `bytes`.
+/// The length of the whole events at the start of `bytes`, which begins between two events.
 pub(super) fn whole_events(bytes: &[u8]) -> usize {
-    let ends_event = |end: &usize| matches!(bytes.get(..*end), Some([.., b'\n'] | [.., b'\n', b'\r']));
+    let ends_event = |end: &usize| matches!(bytes.get(..*end), Some([] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']));
     memchr::memrchr_iter(b'\n', bytes).find(ends_event).map_or(0, |end| end + 1)
 }
 

@@ -104,7 +104,7 @@ impl Findings {
     /// The body has ended as it should.
     pub fn finish(&mut self) {
         // Anthropic's closing figure always comes by itself; a stream without it was cut short.
-        self.is_final |= self.api != Api::Messages && self.error.is_none();
+        self.is_final |= self.api != Api::Messages;
     }
 
     pub fn reported(&self) -> Option<Reported> {

@@ -20,6 +20,9 @@ const MAX_SEALED_BYTES: usize = 8 * 1024 * 1024;
 /// A longer event is not the usage chunk.
 const MAX_HELD_BYTES: usize = 16 * 1024;
 
+/// What the first event of a stream has beyond the usual.
+const OPENING_EVENT_BYTES: u64 = 350;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
     /// Only white space has come.
@@ -145,7 +148,7 @@ impl Reader {
         // A delta has at least one token, and one more for every four bytes beyond its usual wrapping.
         let deltas = |lines: u64, wrapping: u64| {
             let events = self.lines / lines;
-            events.max(self.bytes.saturating_sub(events * wrapping) / 4)
+            events.max(self.bytes.saturating_sub(OPENING_EVENT_BYTES + events * wrapping) / 4)
         };
         reported.max(match (self.format, self.findings.api) {
             (_, Api::Embeddings | Api::EmbedContent) => 0,

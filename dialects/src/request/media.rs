@@ -78,7 +78,7 @@ impl Encoded<'_> {
         self.0.len() / 4 * 3
     }
 
-    /// Decodes about `length` characters, starting at `from`.
+    /// Decodes `length` characters of the start, or of the end if `from` is not zero.
     fn decode(self, from: usize, length: usize) -> Vec<u8> {
         let raw = self.0.get(from..self.0.len().min(from + length)).unwrap_or_default();
         let text = Text { raw, escaped: raw.contains('\\') }.decode();
@@ -89,6 +89,11 @@ impl Encoded<'_> {
         };
         let mut letters: Vec<u8> = text.bytes().map(standard).collect();
         letters.retain(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/'));
+        if from > 0 {
+            // Escapes hide where a group of four begins, but the padded end is the end of one.
+            let padding = text.len() - text.trim_end_matches('=').len();
+            letters.drain(..((letters.len() + padding) % 4).min(letters.len()));
+        }
         letters.truncate(letters.len() / 4 * 4);
         STANDARD_NO_PAD.decode(letters).unwrap_or_default()
     }
@@ -103,7 +108,7 @@ impl Encoded<'_> {
     /// A PDF's page tree is usually near one of its ends, unless it is compressed.
     fn pages(self) -> u32 {
         const END: usize = 16_384;
-        let tail = Some(self.0.len().saturating_sub(END) / 4 * 4).filter(|from| *from > 0);
+        let tail = Some(self.0.len().saturating_sub(END)).filter(|from| *from > 0);
         let stated = [Some(0), tail].into_iter().flatten().filter_map(|from| page_count(&self.decode(from, END))).max();
         // No page is smaller than its own entry.
         stated.unwrap_or(self.len() / PAGE_BYTES).min(self.len() / 20).max(1) as u32

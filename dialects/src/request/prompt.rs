@@ -17,7 +17,6 @@ const MAX_PIECES: usize = 250_000;
 pub(crate) enum Part {
     Message,
     ModelTurn,
-    System,
     Name,
     ToolCall,
     ToolResult,
@@ -25,18 +24,20 @@ pub(crate) enum Part {
     Member,
     Element,
     Tool,
+    /// A list of tools in the middle of a conversation.
+    LateTools,
     /// The model must call a tool.
     ForcedTool,
     /// Thinking is asked for.
     Thinking,
     /// A schema for the output.
     Format,
+    FormatBytes,
     TextDocument,
     Citations,
     /// A token given by its number.
     Token,
-    /// Bytes of reasoning that the model wrote before the user last spoke, and since.
-    OldThought,
+    /// Bytes of reasoning since the user last spoke. Providers drop what is older.
     Thought,
     /// Bytes of encrypted reasoning since the user last spoke.
     Signature,
@@ -138,8 +139,10 @@ impl<'a> Prompt<'a> {
         self.amount(part) > 0
     }
 
-    fn take(&mut self, part: Part) -> u64 {
-        self.parts.get_mut(part as usize).map_or(0, std::mem::take)
+    fn clear(&mut self, part: Part) {
+        if let Some(count) = self.parts.get_mut(part as usize) {
+            *count = 0;
+        }
     }
 
     pub fn mark(&self) -> Mark {
@@ -185,15 +188,13 @@ impl<'a> Prompt<'a> {
             self.marked_turn_bytes = Some(self.turn_bytes);
         }
         match role {
-            Role::System => self.add(Part::System, 1),
             Role::Model => self.add(Part::ModelTurn, 1),
             Role::User if self.amount(Part::ToolResult) == start.results => {
                 self.user_spoke = true;
-                self.take(Part::Signature);
-                let thought = self.take(Part::Thought);
-                self.add(Part::OldThought, thought);
+                self.clear(Part::Signature);
+                self.clear(Part::Thought);
             }
-            Role::User | Role::Tool => {}
+            Role::System | Role::User | Role::Tool => {}
         }
     }
 
@@ -207,6 +208,18 @@ impl<'a> Prompt<'a> {
             None => return 0.0,
         };
         ((self.preamble_bytes + turns) as f64 / self.bytes.max(1) as f64).min(1.0)
+    }
+
+    /// About how many digits the text has, from the starts of a few dozen pieces.
+    pub fn digits(&self) -> f64 {
+        let sample = self.pieces.iter().step_by(self.pieces.len() / 64 + 1);
+        let (mut digits, mut seen) = (0, 0);
+        for text in sample {
+            let start = text.raw.get(..text.raw.floor_char_boundary(512)).unwrap_or_default();
+            digits += Text { raw: start, ..*text }.decode().bytes().filter(u8::is_ascii_digit).count();
+            seen += start.len();
+        }
+        self.bytes as f64 * digits as f64 / seen.max(1) as f64
     }
 
     /// The tokens of the text, and its length without escapes.

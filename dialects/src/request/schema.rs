@@ -86,13 +86,16 @@ impl Scanner<'_> {
         let present = self.peek() == Some(b'{');
         self.outline.needs.structured_output |= present;
         self.prompt.add(Part::Format, present.into());
-        self.schema(&FORMAT)
+        let start = self.prompt.mark();
+        self.schema(&FORMAT)?;
+        self.prompt.add(Part::FormatBytes, self.prompt.bytes - start.bytes);
+        Ok(())
     }
 
     fn schema(&mut self, parts: &Parts) -> Result {
         let &[property, description, choice, keyword] = parts;
         self.object(|scan, key| match key {
-            "description" => scan.text_of(description),
+            "description" | "title" => scan.text_of(description),
             "properties" | "$defs" | "definitions" => scan.object(|scan, _| {
                 let name = scan.cursor().last_key();
                 scan.prompt.add_text(name);

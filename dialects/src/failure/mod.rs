@@ -155,6 +155,8 @@ fn by_phrase(kind: Kind, status: u16, report: &Report) -> Option<Cause> {
             Cause::BadKey
         }
         (Kind::Gemini, 403) if starts(&["Your API key", "Your project has been denied"]) => Cause::BadKey,
+        // The caller chose a version of the API that lacks the model.
+        (Kind::Gemini, 404) if report.says(&["API version v1,", "API version v1alpha"]) => return None,
         (Kind::Gemini, 404) if starts(&["models/", "This model "]) => Cause::ModelGone,
         (Kind::Gemini, 429) if report.says(&["limit: 0,", "limit: 0\n"]) || report.message.ends_with("limit: 0") => {
             Cause::ModelGone

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use memchr::memmem::{Finder, FinderRev};
+use memchr::memmem::Finder;
 use sluice_governor::Api;
 
 /// Where a stream stands between two chunks.
@@ -40,14 +40,25 @@ pub(super) fn whole_events(bytes: &[u8]) -> usize {
     memchr::memrchr_iter(b'\n', bytes).find(ends_event).map_or(0, |end| end + 1)
 }
 
-/// Offsets into `events`, in order, that lie in every event that can hold usage, an error or something to seal.
+/// Each Gemini event ends with the usage so far, so only the last matters. Gives the rest of its line from that value on.
+pub(super) fn last_gemini_usage(events: &[u8]) -> Option<&[u8]> {
+    static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"usageMetadata\""));
+    let mut rest = events;
+    while let Some(at) = KEY.find(rest) {
+        rest = rest.get(at + KEY.needle().len()..)?;
+    }
+    let value = rest.trim_ascii_start().strip_prefix(b":").filter(|_| rest.len() < events.len())?;
+    value.get(..memchr::memchr(b'\n', value)?)
+}
+
+/// Offsets into `events`, in order, that lie in every event that can hold an error, something to seal, or
+/// usage other than Gemini's.
 pub(super) fn clues(api: Api, sealing: bool, events: &[u8]) -> Vec<usize> {
     static ERROR: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error\""));
     // Not `usage`, which OpenAI sends as null with every delta.
     static TOKENS: LazyLock<Finder> = LazyLock::new(|| Finder::new("_tokens\""));
     static RESPONSE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"response\""));
     static ENCRYPTED: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"encrypted_content\""));
-    static GEMINI: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new("\"promptTokenCount\""));
 
     let mut clues = Vec::new();
     let mut collect = |finder: &Finder| {
@@ -61,8 +72,7 @@ pub(super) fn clues(api: Api, sealing: bool, events: &[u8]) -> Vec<usize> {
     match api {
         Api::Responses if sealing => [&RESPONSE, &ENCRYPTED].into_iter().for_each(|finder| collect(finder)),
         Api::Responses => collect(&RESPONSE),
-        // Every event has the usage so far, so only the last one matters.
-        Api::GenerateContent => clues.extend(GEMINI.rfind(events)),
+        Api::GenerateContent => {}
         _ => collect(&TOKENS),
     }
     clues.sort_unstable();

@@ -7,6 +7,9 @@ use super::skim::Field;
 use crate::api::Figures;
 use crate::json::{Cursor, Result, Walk};
 
+/// Several times the longest usage object.
+const MAX_RUNNING_BYTES: usize = 4096;
+
 /// Usage as a provider has reported it so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reported {
@@ -32,6 +35,8 @@ pub(super) struct Findings {
     pub api: Api,
     pub kind: Kind,
     figures: Option<Figures>,
+    /// Gemini's latest usage, as it was written.
+    running: Vec<u8>,
     is_final: bool,
     pub error: Option<Value>,
     object: Object,
@@ -39,7 +44,15 @@ pub(super) struct Findings {
 
 impl Findings {
     pub fn new(api: Api, kind: Kind) -> Findings {
-        Findings { api, kind, figures: None, is_final: false, error: None, object: Object::default() }
+        Findings {
+            api,
+            kind,
+            figures: None,
+            running: Vec::new(),
+            is_final: false,
+            error: None,
+            object: Object::default(),
+        }
     }
 
     pub fn choice(&mut self) {
@@ -53,6 +66,7 @@ impl Findings {
     pub fn value(&mut self, field: Field, source: &str) {
         let parsed = || serde_json::from_str(source).unwrap_or(Value::Null);
         match field {
+            Field::Usage if self.api == Api::GenerateContent => self.running_usage(source.as_bytes()),
             Field::Usage | Field::EarlyUsage => self.usage(field, source),
             Field::Count => {
                 self.figures = source.parse().ok().map(|input| Figures { input, ..Figures::default() });
@@ -68,24 +82,16 @@ impl Findings {
         }
     }
 
+    /// Keeps a usage object, and whatever follows it, to be parsed only if no later one replaces it.
+    pub fn running_usage(&mut self, source: &[u8]) {
+        self.running.clear();
+        self.running.extend_from_slice(source.get(..MAX_RUNNING_BYTES).unwrap_or(source));
+    }
+
     fn usage(&mut self, field: Field, source: &str) {
-        let api = self.api;
         // Anthropic's later figures leave out what has not changed. Everyone else repeats all of them.
-        let mut figures = self.figures.filter(|_| api == Api::Messages).unwrap_or_default();
-        let mut found = false;
-        let mut read = |json: &mut Cursor, parent: &str, key: &str| -> Result {
-            let Some(figure) = figures.named(api, parent, key) else { return json.skip() };
-            if let Some(amount) = json.amount()? {
-                *figure = if amount == 0 { *figure } else { amount };
-                found = true;
-            }
-            Ok(())
-        };
-        let parsed = Cursor::new(source).object(|json, key| match json.peek() {
-            Some(b'{') => json.object(|json, inner| read(json, key, inner)),
-            _ => read(json, "", key),
-        });
-        if parsed.is_ok() && found {
+        let earlier = self.figures.filter(|_| self.api == Api::Messages).unwrap_or_default();
+        if let Some(figures) = parse_usage(self.api, source, earlier) {
             (self.figures, self.object.usage) = (Some(figures), Some(field));
         }
     }
@@ -108,7 +114,9 @@ impl Findings {
     }
 
     pub fn reported(&self) -> Option<Reported> {
-        let Figures { input, more_input, cache_read, cache_write, output, more_output, total } = self.figures?;
+        let running = || parse_usage(self.api, &String::from_utf8_lossy(&self.running), Figures::default());
+        let Figures { input, more_input, cache_read, cache_write, output, more_output, total } =
+            self.figures.or_else(running)?;
         let cached = if self.api == Api::Messages { cache_read.saturating_add(cache_write) } else { 0 };
         let mut input = input.saturating_add(more_input).saturating_add(cached);
         let mut output = output.saturating_add(more_output);
@@ -117,4 +125,22 @@ impl Findings {
         *(if self.kind == Kind::Mistral || !self.api.generates() { &mut input } else { &mut output }) += unlisted;
         Some(Reported { usage: Usage { input, cache_read, cache_write, output }, is_final: self.is_final })
     }
+}
+
+/// `figures` with those of the object at the start of `source` written over them, if it has any.
+fn parse_usage(api: Api, source: &str, mut figures: Figures) -> Option<Figures> {
+    let mut found = false;
+    let mut read = |json: &mut Cursor, parent: &str, key: &str| -> Result {
+        let Some(figure) = figures.named(api, parent, key) else { return json.skip() };
+        if let Some(amount) = json.amount()? {
+            *figure = if amount == 0 { *figure } else { amount };
+            found = true;
+        }
+        Ok(())
+    };
+    let parsed = Cursor::new(source).object(|json, key| match json.peek() {
+        Some(b'{') => json.object(|json, inner| read(json, key, inner)),
+        _ => read(json, "", key),
+    });
+    (parsed.is_ok() && found).then_some(figures)
 }

@@ -92,7 +92,7 @@ impl Reader {
             field: None,
             value: Vec::new(),
             seal: seal.filter(|_| api == Api::Responses),
-            hide_usage: hide_usage && api != Api::Responses,
+            hide_usage: hide_usage && matches!(api, Api::Chat | Api::Completions),
             held: Vec::new(),
             released: false,
             only_usage: false,
@@ -178,6 +178,11 @@ impl Reader {
             if start + clue >= at {
                 at = self.read_event(rewrite, at + events::whole_events(rewrite.get(at..start + clue)));
             }
+        }
+        if self.findings.api == Api::GenerateContent
+            && let Some(usage) = events::last_gemini_usage(rewrite.get(start..end))
+        {
+            self.findings.running_usage(usage);
         }
         at = end;
         while at < length {

@@ -30,7 +30,7 @@ pub(super) enum Mark {
     /// A string, object or number begins.
     Start(Field),
     End,
-    /// An element of `choices` or `candidates` begins.
+    /// An element of `choices` begins.
     Choice,
     /// An outermost object ended.
     Close,
@@ -58,12 +58,12 @@ enum Key {
 impl Key {
     fn named(name: &[u8]) -> Key {
         match name {
-            b"choices" | b"candidates" => Key::Choices,
+            b"choices" => Key::Choices,
             b"code" => Key::Code,
             b"input_tokens" | b"totalTokens" => Key::Count,
             b"encrypted_content" => Key::Encrypted,
             b"error" => Key::Error,
-            b"finish_reason" | b"finishReason" => Key::FinishReason,
+            b"finish_reason" => Key::FinishReason,
             b"x_groq" => Key::Groq,
             b"id" | b"previous_response_id" => Key::Id,
             b"output" | b"item" => Key::Items,

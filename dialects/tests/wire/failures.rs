@@ -49,6 +49,7 @@ fn causes_follow_codes_and_known_phrases() {
         (Gemini, 429, "", "Quota exceeded for metric: requests, limit: 0, model: m", ModelGone),
         (Gemini, 403, "", "You do not have permission to access the File a or it may not exist.", BadRequest),
         (Gemini, 404, "", "models/m is not found for API version v1beta", ModelGone),
+        (Gemini, 404, "", "models/m is not found for API version v1, or is not supported", BadRequest),
         (Groq, 498, "", "", Overloaded),
         (OpenRouter, 402, "", "Insufficient credits", NoCredit),
         (OpenRouter, 404, "", "No endpoints found that support tool use.", BadRequest),

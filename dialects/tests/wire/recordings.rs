@@ -231,7 +231,8 @@ fn output_is_guessed_from_a_stream_without_usage() {
     }
     ratios.sort_by(f64::total_cmp);
     if let Some(median) = ratios.get(ratios.len() / 2) {
-        println!("guessed ÷ reported output of {} streams: median {median:.2}, all {ratios:.2?}", ratios.len());
+        let (count, low, high) = (ratios.len(), ratios[0], ratios[ratios.len() - 1]);
+        println!("guessed ÷ reported output of {count} streams: median {median:.2}, from {low:.2} to {high:.2}");
         assert!((0.7..1.4).contains(median));
     }
 }

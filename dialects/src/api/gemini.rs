@@ -7,14 +7,14 @@ use crate::ScanError;
 use crate::StateKind;
 use crate::json::{Result, Walk};
 use crate::request::media::Media;
-use crate::request::prompt::{Part, Role};
+use crate::request::prompt::Part;
 use crate::request::scanner::Scanner;
 
 /// Counting and batch calls wrap whole requests, which are not `outermost`.
 pub(super) fn request(scan: &mut Scanner, outermost: bool) -> Result {
     scan.guarded(&["model", "cachedContent", "cached_content"], |scan, key| match key {
         "model" => scan.model(),
-        "contents" | "content" => scan.each(content),
+        "contents" | "content" => scan.turns("parts", part),
         "systemInstruction" | "system_instruction" => scan.preamble(|scan| {
             scan.prompt.add(Part::Message, 1);
             scan.member("parts", |scan| scan.each(part))
@@ -44,18 +44,6 @@ fn setting(scan: &mut Scanner, key: &str) -> Result {
         }
         _ => scan.skip(),
     }
-}
-
-fn content(scan: &mut Scanner) -> Result {
-    let (start, mut role) = (scan.prompt.mark(), Role::User);
-    scan.object(|scan, key| match key {
-        "role" => scan.word().map(|name| role = Role::named(&name)),
-        "parts" => scan.each(part),
-        _ => scan.skip(),
-    })?;
-    scan.prompt.add(Part::Message, 1);
-    scan.prompt.end_turn(start, role);
-    Ok(())
 }
 
 fn part(scan: &mut Scanner) -> Result {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Figures;
 use crate::json::{Result, Walk};
 use crate::request::media::Media;
-use crate::request::prompt::{Part, Role};
+use crate::request::prompt::Part;
 use crate::request::scanner::Scanner;
 
 pub(super) fn request(scan: &mut Scanner) -> Result {
@@ -13,7 +13,7 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
         "model" => scan.model(),
         "stream" => scan.stream(),
         "max_tokens" => scan.cap(),
-        "messages" => scan.each(message),
+        "messages" => scan.turns("content", block),
         "system" => scan.preamble(|scan| scan.each(block)),
         "tools" => scan.preamble(Scanner::tools),
         "tool_choice" => scan.tool_choice(),
@@ -29,18 +29,6 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
 
 pub(super) fn thinking(scan: &mut Scanner) -> Result {
     scan.member("type", |scan| scan.word().map(|mode| scan.prompt.add(Part::Thinking, u64::from(mode == "enabled"))))
-}
-
-fn message(scan: &mut Scanner) -> Result {
-    let (start, mut role) = (scan.prompt.mark(), Role::User);
-    scan.object(|scan, key| match key {
-        "role" => scan.word().map(|name| role = Role::named(&name)),
-        "content" => scan.each(block),
-        _ => scan.skip(),
-    })?;
-    scan.prompt.add(Part::Message, 1);
-    scan.prompt.end_turn(start, role);
-    Ok(())
 }
 
 fn block(scan: &mut Scanner) -> Result {

@@ -6,7 +6,7 @@ use sluice_governor::Needs;
 
 use super::edit::{Layout, Opening, Options};
 use super::media::Media;
-use super::prompt::{Part, Prompt, fingerprint};
+use super::prompt::{Part, Prompt, Role, fingerprint};
 use crate::json::{Cursor, Result, Text, Walk};
 use crate::route::is_model_name;
 use crate::seal::SUFFIX_BYTES;
@@ -273,6 +273,21 @@ impl<'a> Scanner<'a> {
         if !self.outline.state.contains(&reference) {
             self.outline.state.insert(0, reference);
         }
+    }
+
+    /// Messages that have only a role and, under the key `content`, their parts.
+    pub fn turns(&mut self, content: &str, part: fn(&mut Self) -> Result) -> Result {
+        self.each(|scan| {
+            let (start, mut role) = (scan.prompt.mark(), Role::User);
+            scan.object(|scan, key| match key {
+                "role" => scan.word().map(|name| role = Role::named(&name)),
+                _ if key == content => scan.each(part),
+                _ => scan.skip(),
+            })?;
+            scan.prompt.add(Part::Message, 1);
+            scan.prompt.end_turn(start, role);
+            Ok(())
+        })
     }
 
     /// A system prompt, tools or anything else that comes before the conversation.

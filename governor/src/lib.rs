@@ -1,7 +1,23 @@
-//! Sluice's policy and decisions.
+//! Sluice's policy and every decision that it makes.
+//!
+//! Nothing here does I/O or reads a clock: time and state are passed in, so the filter, the sidecar and the
+//! simulations run the same code.
 
+#![forbid(unsafe_code)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
+#![deny(clippy::indexing_slicing, clippy::string_slice)]
+
+pub mod kinds;
+mod overrides;
+pub mod pattern;
+pub mod policy;
+pub mod spec;
 mod time;
 mod traffic;
+pub mod wiring;
 
+pub use overrides::Overrides;
+pub use policy::{Policy, Scope};
+pub use spec::{PolicyError, Spec};
 pub use time::{Span, Time};
 pub use traffic::{Api, Cause, Estimate, Failure, Kind, LimitReport, Meter, Needs, Usage};

@@ -51,12 +51,14 @@ fn bake_vocabulary(encodings: [(u64, Tokens); 2]) -> Result<()> {
     let mut spellings = Vec::new();
     let mut entries = Vec::new();
     for token in in_order {
-        let key = layout::piece_key(token, token.len());
-        let mut entry = key;
-        if token.len() > layout::INLINE_BYTES {
-            entry = layout::long_tag(key, token.len()) | spellings.len() as u64;
+        let (key, entry) = if token.len() <= layout::INLINE_BYTES {
+            let key = layout::short_key(layout::word(token, 0), token.len());
+            (key, key)
+        } else {
+            let (key, offset) = (layout::long_key(token), spellings.len() as u64);
             spellings.extend_from_slice(token);
-        }
+            (key, layout::long_tag(key, token.len()) | offset)
+        };
         entries.push((key, entry | members[token.as_slice()]));
     }
     anyhow::ensure!(spellings.len() as u64 <= layout::SPELLING_OFFSET, "the spellings outgrew their offsets");

@@ -19,6 +19,7 @@ pub fn bake(name: &str, tokens: &[Vec<u8>]) -> Result<()> {
 
     let mut rules = HashMap::default();
     let mut entries = Vec::new();
+    let mut ascii_pairs = vec![NO_TOKEN.to_le_bytes(); 1 << 14];
     let mut characters = vec![NO_TOKEN.to_le_bytes(); 1 << 16];
     let mut thefts = vec![u8::MAX; 1 << 16];
     for (token, bytes) in (0..).zip(tokens).skip(256) {
@@ -30,6 +31,9 @@ pub fn bake(name: &str, tokens: &[Vec<u8>]) -> Result<()> {
         rules.insert(key, token);
         entries.push((key, key << layout::TOKEN_BITS | u64::from(token)));
 
+        if let Some(index) = layout::ascii_pair(left, right) {
+            ascii_pairs[index] = token.to_le_bytes();
+        }
         if let Some(entry) = sole_character(bytes).and_then(|character| characters.get_mut(character as usize)) {
             *entry = token.to_le_bytes();
         }
@@ -39,6 +43,7 @@ pub fn bake(name: &str, tokens: &[Vec<u8>]) -> Result<()> {
             *earliest = layout::era(token).min(*earliest);
         }
     }
+    write(&format!("{name}.ascii_pairs"), ascii_pairs.as_flattened())?;
     write(&format!("{name}.characters"), characters.as_flattened())?;
     write(&format!("{name}.thefts"), &thefts)?;
     perfect::bake(name, &entries)

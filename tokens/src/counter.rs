@@ -14,12 +14,7 @@ use std::{
 
 use fastrand::Rng;
 
-use crate::{
-    Encoding,
-    exact::{self, Exact},
-    memo::Memo,
-    sample, split,
-};
+use crate::{Encoding, exact::Exact, memo::Memo, merge::MAX_RECENT_PIECES, sample, split};
 
 /// A request with at most this much unseen text is counted exactly.
 ///
@@ -32,9 +27,9 @@ const MAX_RECOGNISED_TEXTS: usize = 8192;
 const BLOCK_BYTES: usize = 4096;
 
 /// What a request over the exact budget may spend, on the clock of [`Exact::work`].
-const REQUEST_WORK: u64 = 192 * 1024;
+const REQUEST_WORK: u64 = 224 * 1024;
 /// The share of it that goes to whole blocks when the rest will have to be sampled.
-const LEARNING_WORK: u64 = REQUEST_WORK / 5;
+const LEARNING_WORK: u64 = REQUEST_WORK / 6;
 
 /// The size of a request's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +39,7 @@ pub struct Count {
     pub exact: bool,
 }
 
-/// Counts whole requests and remembers their texts, in under 2 MiB. Keep one per worker.
+/// Counts whole requests and remembers their texts, in about 2 MiB at most. Keep one per worker.
 pub struct Counter {
     exact: Exact,
     memo: Memo,
@@ -62,15 +57,17 @@ impl Counter {
     /// A counter that is reproducible from `seed`. Whoever knows the seed can craft text that is miscounted.
     pub fn with_seed(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        Self { exact: Exact::new(exact::MAX_RECENT), memo: Memo::new(random.u64(..)), random }
+        Self { exact: Exact::new(MAX_RECENT_PIECES), memo: Memo::new(&mut random), random }
     }
 
     /// Counts each of one request's texts on its own, and sums.
     pub fn count_all(&mut self, encoding: Encoding, texts: &[&str]) -> Count {
         let started = self.exact.work();
         let bytes = texts.iter().fold(0, |bytes: usize, text| bytes.saturating_add(text.len()));
-        if bytes > EXACT_BUDGET_BYTES && (bytes > MAX_RECOGNISED_BYTES || texts.len() > MAX_RECOGNISED_TEXTS) {
-            return Count { tokens: self.sample(encoding, texts, started), exact: false };
+        if bytes > MAX_RECOGNISED_BYTES || texts.len() > MAX_RECOGNISED_TEXTS {
+            let exact = bytes <= EXACT_BUDGET_BYTES;
+            let tokens = if exact { self.exact.count(encoding, texts) } else { self.sample(encoding, texts, started) };
+            return Count { tokens, exact };
         }
 
         let mut tokens = 0;
@@ -84,15 +81,16 @@ impl Counter {
         }
 
         let unseen_bytes: usize = unseen.iter().map(|(_, block)| block.len()).sum();
-        let may_finish = unseen_bytes as u64 <= REQUEST_WORK / 2;
+        let may_finish = unseen_bytes as u64 <= REQUEST_WORK / 3;
         let deadline = started + if may_finish { REQUEST_WORK } else { LEARNING_WORK };
-        let mut uncounted = Vec::new();
+        let (mut uncounted, mut bytes_left) = (Vec::new(), unseen_bytes);
         for (hash, block) in unseen {
             let affordable = block.len() <= 2 * BLOCK_BYTES && self.exact.work() < deadline;
-            if affordable || unseen_bytes <= EXACT_BUDGET_BYTES {
-                let counted = self.exact.count(encoding, block);
+            if affordable || unseen_bytes <= EXACT_BUDGET_BYTES || bytes_left <= sample::ROUND_BYTES {
+                let counted = self.exact.count(encoding, &[block]);
                 self.memo.insert(hash, counted);
                 tokens += counted;
+                bytes_left -= block.len();
             } else {
                 uncounted.push(block);
             }

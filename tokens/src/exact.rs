@@ -1,81 +1,79 @@
-//! Exact counting: split the text into pieces, and merge only those that are neither a token nor recently merged.
+//! Exact counting: split the text into pieces, and merge only those that are not a token already.
+
+use std::ops::Range;
 
 use crate::{
-    Encoding, layout,
+    Encoding,
+    layout::{self, INLINE_BYTES},
     merge::Merger,
-    split,
-    tables::{self, Rules},
+    split, tables,
 };
 
-/// The most merged pieces that are kept, at 40 bytes each.
-pub const MAX_RECENT: usize = 4096;
-const RECENT_WORDS: usize = 4;
-
-/// A merge step takes about as long as splitting and looking up this many bytes.
-const WORK_PER_STEP: u64 = 6;
-
-/// A piece that was merged, in full, so that a hit is never wrong.
-#[derive(Clone, Copy, Default)]
-struct Recent {
-    words: [u64; RECENT_WORDS],
-    shape: Option<(Encoding, u8)>,
-    tokens: u8,
-}
+/// What starting on a text costs, on the clock of [`Exact::work`].
+const WORK_PER_TEXT: u64 = 24;
 
 pub struct Exact {
-    recent: Vec<Recent>,
+    /// Where the pieces in hand end.
+    ends: Vec<usize>,
+    /// Those of them that are not short tokens.
+    unsettled: Vec<Range<usize>>,
     merger: Merger,
-    bytes: u64,
+    work: u64,
 }
 
 impl Exact {
-    /// Keeps up to `recent` merged pieces.
+    /// Keeps the counts of up to `recent` merged pieces.
     pub fn new(recent: usize) -> Self {
-        Self { recent: vec![Recent::default(); recent.min(MAX_RECENT)], merger: Merger::default(), bytes: 0 }
+        Self { ends: Vec::new(), unsettled: Vec::new(), merger: Merger::new(recent), work: 0 }
     }
 
     /// A clock that ticks with the effort spent so far: once for a byte that needed no merging.
     pub fn work(&self) -> u64 {
-        self.bytes + WORK_PER_STEP * self.merger.steps
+        self.work + self.merger.work()
     }
 
-    pub fn count(&mut self, encoding: Encoding, text: &str) -> u64 {
-        self.bytes += text.len() as u64;
-        // Each arm is compiled with its encoding as a constant.
-        match encoding {
-            Encoding::O200k => self.count_pieces(Encoding::O200k, text.as_bytes()),
-            Encoding::Cl100k => self.count_pieces(Encoding::Cl100k, text.as_bytes()),
-        }
-    }
-
-    #[inline(always)]
-    fn count_pieces(&mut self, encoding: Encoding, mut text: &[u8]) -> u64 {
+    /// The sum of the counts of `texts`.
+    pub fn count(&mut self, encoding: Encoding, texts: &[&str]) -> u64 {
         let mut tokens = 0;
-        while !text.is_empty() {
-            let len = split::piece_len(encoding, text);
-            let Some((piece, rest)) = text.split_at_checked(len) else { break };
-            let key = layout::piece_key(text, len);
-            tokens += if tables::is_token(encoding, text, len, key) { 1 } else { self.merge(encoding, piece, key) };
-            text = rest;
+        for text in texts {
+            self.work += WORK_PER_TEXT + text.len() as u64;
+            let mut rest = text.as_bytes();
+            while !rest.is_empty() {
+                split::first_pieces(encoding, rest, &mut self.ends);
+                tokens += self.settle(encoding, rest);
+                rest = self.ends.last().and_then(|&end| rest.get(end..)).unwrap_or_default();
+            }
+        }
+        tokens + self.merger.finish(encoding)
+    }
+
+    /// Counts the pieces in hand that are one token, and gives the others to the merger.
+    fn settle(&mut self, encoding: Encoding, text: &[u8]) -> u64 {
+        let short_key = |span: &Range<usize>| layout::short_key(layout::word(text, span.start), span.len());
+
+        // Most pieces are short tokens. With no branch on what it finds, this loop overlaps its cache misses.
+        self.unsettled.resize(self.unsettled.len().max(self.ends.len()), 0..0);
+        let (mut start, mut unsettled) = (0, 0);
+        for &end in &self.ends {
+            let key = if end - start <= INLINE_BYTES { short_key(&(start..end)) } else { 0 };
+            if let Some(span) = self.unsettled.get_mut(unsettled) {
+                *span = start..end;
+            }
+            unsettled += usize::from(!tables::is_short_token(encoding, key));
+            start = end;
+        }
+
+        let mut tokens = (self.ends.len() - unsettled) as u64;
+        for span in self.unsettled.iter().take(unsettled) {
+            let piece = text.get(span.clone()).unwrap_or_default();
+            let is_long = piece.len() > INLINE_BYTES;
+            let key = if is_long { layout::long_key(piece) } else { short_key(span) };
+            if is_long && tables::is_long_token(encoding, piece, key) {
+                tokens += 1;
+            } else {
+                self.merger.add(encoding, piece, key);
+            }
         }
         tokens
-    }
-
-    #[inline(never)]
-    fn merge(&mut self, encoding: Encoding, piece: &[u8], key: u64) -> u64 {
-        let rules = Rules::of(encoding);
-        let index = layout::bucket(key, self.recent.len());
-        let Some(recent) = self.recent.get_mut(index).filter(|_| piece.len() <= 8 * RECENT_WORDS) else {
-            return self.merger.count(rules, piece) as u64;
-        };
-        let shape = Some((encoding, piece.len() as u8));
-        let words = match piece.len().checked_sub(8) {
-            None => [key; RECENT_WORDS],
-            Some(last) => std::array::from_fn(|word| layout::word(piece, last.min(8 * word))),
-        };
-        if recent.shape != shape || recent.words.iter().zip(words).any(|(&known, word)| known != word) {
-            *recent = Recent { words, shape, tokens: self.merger.count(rules, piece) as u8 };
-        }
-        u64::from(recent.tokens)
     }
 }

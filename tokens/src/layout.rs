@@ -6,7 +6,7 @@
 //! | Slot of         | High bits to low                                                    |
 //! |-----------------|---------------------------------------------------------------------|
 //! | a merge rule    | [`pair_key`], the merged token                                      |
-//! | a short token   | its encodings, [`piece_key`] (its length and bytes)                 |
+//! | a short token   | its encodings, [`short_key`] (its length and bytes)                 |
 //! | a longer token  | its encodings, [`long_tag`], the offset of its bytes in "spellings" |
 
 /// A single byte's value, or the rank of any longer token. The lowest rank merges first.
@@ -61,13 +61,23 @@ pub fn pair_key(left: Token, right: Token) -> u64 {
     (left as u64) << TOKEN_BITS | right as u64
 }
 
-/// The key of the first `len` bytes of `text`: the length and bytes themselves if they fit, else their hash.
+/// The place of two ASCII characters in a small table that repeats their rules.
 #[inline]
-pub fn piece_key(text: &[u8], len: usize) -> u64 {
-    if len <= INLINE_BYTES {
-        return word(text, 0) & ((1 << (8 * len)) - 1) | (len as u64) << 56;
-    }
-    let mix = |hash: u64, at: usize| (hash.rotate_left(29) ^ word(text, at)).wrapping_mul(REMIX);
+pub fn ascii_pair(left: Token, right: Token) -> Option<usize> {
+    (left | right < 128).then_some((left << 7 | right) as usize)
+}
+
+/// The key of a piece of up to [`INLINE_BYTES`] at the start of `word`: its length and bytes.
+#[inline]
+pub fn short_key(word: u64, len: usize) -> u64 {
+    word & ((1 << (8 * len % 64)) - 1) | (len as u64) << 56
+}
+
+/// The key of a longer piece: its hash.
+#[inline]
+pub fn long_key(piece: &[u8]) -> u64 {
+    let len = piece.len();
+    let mix = |hash: u64, at: usize| (hash.rotate_left(29) ^ word(piece, at)).wrapping_mul(REMIX);
     let mut hash = mix(len as u64, 0);
     let mut at = 8;
     while at + 8 < len {

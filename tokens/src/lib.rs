@@ -45,5 +45,5 @@ pub enum Encoding {
 /// Time and memory grow with the text. Where they must not, use a [`Counter`].
 pub fn count(encoding: Encoding, text: &str) -> u64 {
     // A short text repeats too few pieces to pay for much room to keep them.
-    exact::Exact::new(text.len() / 64).count(encoding, text)
+    exact::Exact::new(text.len() / 64).count(encoding, &[text])
 }

@@ -2,6 +2,7 @@
 
 use std::hash::Hasher;
 
+use fastrand::Rng;
 use foldhash::{SharedSeed, quality::FoldHasher};
 
 use crate::Encoding;
@@ -18,17 +19,24 @@ struct Entry {
 pub struct Memo {
     /// Each set runs from the most to the least recently used.
     sets: Vec<[Entry; WAYS]>,
-    seed: SharedSeed,
+    first_state: u64,
+    keys: SharedSeed,
 }
 
 impl Memo {
-    pub fn new(seed: u64) -> Self {
-        Self { sets: vec![Default::default(); SETS], seed: SharedSeed::from_u64(seed) }
+    pub fn new(random: &mut Rng) -> Self {
+        Self {
+            sets: vec![Default::default(); SETS],
+            first_state: random.u64(..),
+            keys: SharedSeed::from_u64(random.u64(..)),
+        }
     }
 
     /// Never zero, which marks an unused entry.
     pub fn hash(&self, encoding: Encoding, text: &str) -> u64 {
-        let mut hasher = FoldHasher::with_seed(encoding as u64, &self.seed);
+        let mut hasher = FoldHasher::with_seed(self.first_state, &self.keys);
+        hasher.write_u8(encoding as u8);
+        hasher.write_usize(text.len());
         hasher.write(text.as_bytes());
         hasher.finish().max(1)
     }

@@ -1,122 +1,117 @@
-//! Byte-pair merging of one piece: the leftmost pair of the lowest rank merges, until no pair can.
+//! Byte-pair merging: in each piece the leftmost pair of the lowest rank merges, until no pair can.
 //!
-//! The candidates are the leaves of a tournament tree, so a piece of n bytes takes O(n log n) steps, almost none of
-//! them a branch on the data.
-//!
-//! Ranks only rise as merging goes on, since a token ranks after its parts. So a character that no neighbour can
-//! take a byte from before its own rank comes up may start out as one part, which saves most merges outside ASCII.
+//! Short pieces, which are nearly all, merge side by side in a [`Batch`], and their counts are kept because text
+//! repeats its rare words. The others take O(n log n) in a [`Tree`].
 
+mod batch;
+mod tree;
+
+use std::{array, iter, mem};
+
+use self::{batch::Batch, tree::Tree};
 use crate::{
-    layout::{NO_TOKEN, Token},
+    Encoding,
+    layout::{self, Token},
     tables::Rules,
 };
 
-/// The merged token above the index of its left part, so that the least candidate is the next merge.
-type Candidate = u64;
+pub const MAX_RECENT_PIECES: usize = 4096;
+const SPELLING_WORDS: usize = 4;
 
-const INDEX_BITS: u32 = 40;
-const NO_CANDIDATE: Candidate = (NO_TOKEN as u64) << INDEX_BITS;
+/// What merging costs, in bytes that could be split and looked up in the same time.
+const WORK_PER_BATCHED_PART: u64 = 8;
+const WORK_PER_TREE_BYTE: u64 = 12;
 
-/// A token in a doubly linked list.
-#[derive(Clone, Copy)]
-struct Part {
-    token: Token,
-    previous: usize,
-    next: usize,
+/// A short piece in full, so that recognising it is never wrong.
+#[derive(Clone, Copy, PartialEq)]
+struct Spelling {
+    encoding: Encoding,
+    len: u8,
+    words: [u64; SPELLING_WORDS],
 }
 
-/// Space that is reused from piece to piece.
-#[derive(Default)]
+impl Spelling {
+    fn new(encoding: Encoding, piece: &[u8], key: u64) -> Option<Self> {
+        let words = match piece.len() {
+            ..=layout::INLINE_BYTES => [key; SPELLING_WORDS],
+            len if len <= 8 * SPELLING_WORDS => array::from_fn(|word| layout::word(piece, (8 * word).min(len - 8))),
+            _ => return None,
+        };
+        Some(Self { encoding, len: piece.len() as u8, words })
+    }
+}
+
+/// Adds up the tokens of pieces. All pieces between two calls of [`Merger::finish`] are in one encoding.
 pub struct Merger {
-    parts: Vec<Part>,
-    /// Node `i` is the least of nodes `2i` and `2i + 1`; the second half holds each part's candidate.
-    tree: Vec<Candidate>,
-    /// Parts made and merged so far: the measure of what merging has cost.
-    pub steps: u64,
+    /// Pieces that were merged, with their counts.
+    recent: Vec<Option<(Spelling, u32)>>,
+    /// Each piece's note is its place in `recent`.
+    batch: Batch<(usize, Option<Spelling>)>,
+    tree: Tree,
+    tokens: u64,
+    work: u64,
 }
 
 impl Merger {
-    /// The number of tokens that `piece` merges into.
-    pub fn count(&mut self, rules: &Rules, piece: &[u8]) -> usize {
-        self.lay_out(rules, piece);
-        self.seed_tree(rules);
-        let mut tokens = self.parts.len();
-        while merge_next(rules, &mut self.parts, &mut self.tree).is_some() {
-            tokens -= 1;
-        }
-        self.steps += (2 * self.parts.len() - tokens) as u64;
-        tokens
+    /// Keeps the counts of up to `recent` pieces.
+    pub fn new(recent: usize) -> Self {
+        let recent = vec![None; recent.min(MAX_RECENT_PIECES)];
+        Self { recent, batch: Batch::new(), tree: Tree::default(), tokens: 0, work: 0 }
     }
 
-    fn lay_out(&mut self, rules: &Rules, piece: &[u8]) {
-        self.parts.clear();
-        let mut at = 0;
-        while let Some(&byte) = piece.get(at) {
-            let character = if byte >= 0xc0 { rules.whole_character(piece, at) } else { None };
-            let (token, width) = character.unwrap_or((Token::from(byte), 1));
-            let index = self.parts.len();
-            self.parts.push(Part { token, previous: index.wrapping_sub(1), next: index + 1 });
-            at += width;
-        }
+    pub fn work(&self) -> u64 {
+        self.work
     }
 
-    fn seed_tree(&mut self, rules: &Rules) {
-        let leaves = self.parts.len().next_power_of_two();
-        self.tree.clear();
-        self.tree.resize(2 * leaves, NO_CANDIDATE);
-        for (index, (leaf, [left, right])) in
-            self.tree.iter_mut().skip(leaves).zip(self.parts.array_windows()).enumerate()
+    /// Takes a piece with its key in the vocabulary.
+    #[inline(never)]
+    pub fn add(&mut self, encoding: Encoding, piece: &[u8], key: u64) {
+        let rules = Rules::of(encoding);
+        let place = layout::bucket(key, self.recent.len());
+        let spelling = Spelling::new(encoding, piece, key);
+        if let Some(&Some((known, tokens))) = self.recent.get(place)
+            && Some(known) == spelling
         {
-            *leaf = candidate(rules.merged(left.token, right.token), index);
+            self.tokens += u64::from(tokens);
+        } else if let Some(parts) = self.batch.push(rules, piece, (place, spelling)) {
+            self.work += WORK_PER_BATCHED_PART * u64::from(parts);
+            if self.batch.is_full() {
+                self.merge_batch(rules);
+            }
+        } else {
+            self.work += WORK_PER_TREE_BYTE * piece.len() as u64;
+            self.tokens += self.tree.count(rules, piece);
         }
-        for node in (1..leaves).rev() {
-            if let Some(&[left, right]) = self.tree.get(2 * node..2 * node + 2)
-                && let Some(least) = self.tree.get_mut(node)
-            {
-                *least = left.min(right);
+    }
+
+    /// The tokens of the pieces that were added since the last call.
+    pub fn finish(&mut self, encoding: Encoding) -> u64 {
+        self.merge_batch(Rules::of(encoding));
+        mem::take(&mut self.tokens)
+    }
+
+    fn merge_batch(&mut self, rules: &Rules) {
+        for (tokens, (place, spelling)) in self.batch.drain(rules) {
+            self.tokens += u64::from(tokens);
+            if let (Some(recent), Some(spelling)) = (self.recent.get_mut(place), spelling) {
+                *recent = Some((spelling, tokens));
             }
         }
     }
 }
 
-/// Makes the next merge, if there is one.
+/// The tokens that merging starts from.
+///
+/// Ranks only rise as merging goes on, since a token ranks after its parts. So a character that no neighbour can
+/// take a byte from before its own rank comes up may start out whole, which saves most merges outside ASCII.
 #[inline(always)]
-fn merge_next(rules: &Rules, parts: &mut [Part], tree: &mut [Candidate]) -> Option<()> {
-    let least = *tree.get(1).filter(|&&least| least < NO_CANDIDATE)?;
-    let (token, index) = ((least >> INDEX_BITS) as Token, (least & ((1 << INDEX_BITS) - 1)) as usize);
-    let Part { previous, next: absorbed, .. } = *parts.get(index)?;
-    let next = parts.get(absorbed)?.next;
-    *parts.get_mut(index)? = Part { token, previous, next };
-
-    let with_previous = parts.get(previous).map(|part| rules.merged(part.token, token));
-    let with_next = parts.get_mut(next).map_or(NO_TOKEN, |part| {
-        part.previous = index;
-        rules.merged(token, part.token)
-    });
-    replay(tree, absorbed, NO_TOKEN);
-    replay(tree, index, with_next);
-    if let Some(merged) = with_previous {
-        replay(tree, previous, merged);
-    }
-    Some(())
-}
-
-/// Gives part `index` a new candidate and replays its matches up to the root.
-#[inline(always)]
-fn replay(tree: &mut [Candidate], index: usize, merged: Token) {
-    let mut node = tree.len() / 2 + index;
-    let mut least = candidate(merged, index);
-    while node > 0
-        && let Some(&rival) = tree.get(node ^ 1)
-        && let Some(own) = tree.get_mut(node)
-    {
-        *own = least;
-        least = least.min(rival);
-        node /= 2;
-    }
-}
-
-#[inline]
-fn candidate(merged: Token, index: usize) -> Candidate {
-    u64::from(merged) << INDEX_BITS | index as u64
+fn first_parts(rules: &Rules, piece: &[u8]) -> impl Iterator<Item = Token> {
+    let mut at = 0;
+    iter::from_fn(move || {
+        let byte = *piece.get(at)?;
+        let character = if byte >= 0xc0 { rules.whole_character(piece, at) } else { None };
+        let (token, width) = character.unwrap_or((Token::from(byte), 1));
+        at += width;
+        Some(token)
+    })
 }

@@ -10,13 +10,15 @@ use fastrand::Rng;
 use crate::{Encoding, exact::Exact, split};
 
 const STRATA: u64 = 256;
+/// Each round moves on by this share of a stratum, which spreads any number of rounds evenly over it.
+const GOLDEN_STEP: f64 = std::f64::consts::GOLDEN_RATIO - 1.0;
 const WINDOW_BYTES: u64 = 48;
+/// About how much text one round counts.
+pub const ROUND_BYTES: usize = (STRATA * WINDOW_BYTES) as usize;
 /// How far an edge may move. A multiple of the longest token, so that a run of one character is cut between tokens.
 pub const REACH_BYTES: usize = 256;
 
-const MIN_ROUNDS: usize = 2;
-
-/// Samples round after round until the work clock of `exact` reaches `deadline`.
+/// Samples one round, and more until the work clock of `exact` reaches `deadline`. Some text must not be empty.
 pub fn estimate(exact: &mut Exact, random: &mut Rng, encoding: Encoding, texts: &[&str], deadline: u64) -> u64 {
     let mut total = 0;
     let mut placed = Vec::with_capacity(texts.len());
@@ -25,18 +27,20 @@ pub fn estimate(exact: &mut Exact, random: &mut Rng, encoding: Encoding, texts: 
         total += text.len() as u64;
     }
 
-    let (mut bytes, mut tokens, mut rounds) = (0, 0, 0);
-    while rounds < MIN_ROUNDS || (exact.work() < deadline && rounds < 16) {
-        for stratum in 0..STRATA {
-            let start = (stratum * total + random.u64(..total.max(1))) / STRATA;
-            for part in window(&placed, start) {
-                bytes += part.len() as u64;
-                tokens += exact.count(encoding, part);
-            }
+    let stratum_bytes = total as f64 / STRATA as f64;
+    let (mut bytes, mut tokens) = (0, 0);
+    let mut phases: Vec<_> = (0..STRATA).map(|_| random.f64()).collect();
+    loop {
+        phases.iter_mut().for_each(|phase| *phase = (*phase + GOLDEN_STEP).fract());
+        let starts =
+            phases.iter().zip(0..).map(|(phase, stratum)| ((f64::from(stratum) + phase) * stratum_bytes) as u64);
+        let parts: Vec<_> = starts.flat_map(|start| window(&placed, start)).collect();
+        bytes += parts.iter().map(|part| part.len()).sum::<usize>();
+        tokens += exact.count(encoding, &parts);
+        if exact.work() >= deadline {
+            return (total as f64 * tokens as f64 / bytes.max(1) as f64).round() as u64;
         }
-        rounds += 1;
     }
-    (total as f64 * tokens as f64 / bytes.max(1) as f64).round() as u64
 }
 
 /// The parts of texts that the window at `start` covers.

@@ -1,171 +1,48 @@
-//! Splits text into the pieces that are merged one by one. Each function does what a part of the encoding's regular
-//! expression does, and takes and returns byte offsets into valid UTF-8.
-//!
-//! ```text
-//! o200k   P? U* L+ C? | P? U+ L* C? | \p{N}{1,3} | ␣? S+ [\r\n/]* | \s*[\r\n]+ | \s+(?!\S) | \s+
-//! cl100k  C | P? \p{L}+ | \p{N}{1,3} | ␣? S+ [\r\n]* | \s+$ | \s*[\r\n] | \s+(?!\S) | \s
-//!
-//! P = [^\r\n\p{L}\p{N}]    U = [\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]    C = (?i:'s|'t|'re|'ve|'m|'ll|'d)
-//! S = [^\s\p{L}\p{N}]      L = [\p{Ll}\p{Lm}\p{Lo}\p{M}]
-//! ```
+//! Splits text into pieces, as an encoding's regular expression does. No token spans two pieces.
 
-use crate::{
-    Encoding,
-    layout::{
-        class::{BLANK, CASELESS, LOWER, MARK, NEWLINE, NUMBER, SYMBOL, UPPER},
-        word,
-    },
-    tables::class_at,
-};
+mod ascii;
+mod pattern;
 
-const LETTER: u8 = UPPER | LOWER | CASELESS;
-const EACH_BYTE: u64 = u64::MAX / 0xff;
+pub use pattern::clean_cut;
 
-/// The length of the piece at the start of `text`, which is not empty.
-#[inline(always)]
-pub fn piece_len(encoding: Encoding, text: &[u8]) -> usize {
-    // Most pieces are a lower-case word, with or without something before it.
-    let (first, width) = class_at(text, 0);
-    if first & (NUMBER | NEWLINE) == 0 && text.get(1).is_some_and(u8::is_ascii_lowercase) {
-        return match encoding {
-            Encoding::O200k => contraction_end(text, letters_end(text, 1, LOWER | CASELESS | MARK)),
-            Encoding::Cl100k => match contraction_end(text, 0) {
-                0 => letters_end(text, 1, LETTER),
-                end => end,
-            },
-        };
-    }
+use crate::{Encoding, layout::word};
 
-    let (second, _) = class_at(text, width);
-    let starts = |word: u8| first & word != 0 || (first & (NUMBER | NEWLINE) == 0 && second & word != 0);
+const PIECES_AT_ONCE: usize = 256;
+const NOT_ASCII: u8 = 0x80;
+const HIGH_BITS: u64 = u64::from_le_bytes([NOT_ASCII; 8]);
+
+/// Replaces `ends` with the offsets in `text` at which its first few hundred pieces end.
+pub fn first_pieces(encoding: Encoding, text: &[u8], ends: &mut Vec<usize>) {
+    ends.clear();
+    // Each arm is compiled with its encoding as a constant.
     match encoding {
-        Encoding::O200k if starts(LETTER | MARK) => {
-            let start = if first & (LETTER | MARK) == 0 { width } else { 0 };
-            contraction_end(text, cased_word_end(text, start))
-        }
-        Encoding::Cl100k if starts(LETTER) => match contraction_end(text, 0) {
-            0 => letters_end(text, width, LETTER),
-            end => end,
-        },
-        _ if first == NUMBER => number_end(text, width),
-        _ if first & (SYMBOL | MARK) != 0 || (text.starts_with(b" ") && second & (SYMBOL | MARK) != 0) => {
-            symbols_end(encoding, text, width)
-        }
-        _ => white_space_end(encoding, text),
+        Encoding::O200k => push_ends(Encoding::O200k, text, ends),
+        Encoding::Cl100k => push_ends(Encoding::Cl100k, text, ends),
     }
-}
-
-/// The first offset in `from..from + reach` where `text` can be cut without changing its pieces in either encoding:
-/// after a word or a number, before a blank that follows something visible, or at the end.
-pub fn clean_cut(text: &str, from: usize, reach: usize) -> Option<usize> {
-    if from == 0 {
-        return Some(0);
-    }
-    let mut at = text.ceil_char_boundary(from);
-    let (mut before, _) = class_at(text.as_bytes(), text.floor_char_boundary(from - 1));
-    while at < from + reach {
-        let (after, width) = class_at(text.as_bytes(), at);
-        let ends_word = before & LETTER != 0 && after & (LETTER | MARK) == 0 && text.as_bytes().get(at) != Some(&b'\'');
-        let ends_number = before == NUMBER && after != NUMBER;
-        let ends_symbols = before & (SYMBOL | MARK) != 0 && after == BLANK;
-        if width == 0 || ends_word || ends_number || ends_symbols {
-            return Some(at);
-        }
-        (before, at) = (after, at + width);
-    }
-    None
 }
 
 #[inline(always)]
-fn run_end(text: &[u8], mut at: usize, classes: u8) -> usize {
-    loop {
-        let (class, width) = class_at(text, at);
-        if class & classes == 0 {
-            return at;
+fn push_ends(encoding: Encoding, text: &[u8], ends: &mut Vec<usize>) {
+    let mut at = 0;
+    while at < text.len() && ends.len() < PIECES_AT_ONCE {
+        let rest = text.get(at..).unwrap_or_default();
+        if rest.len() >= 8 && word(rest, 0) & HIGH_BITS == 0 {
+            let mut padded = [NOT_ASCII; ascii::WINDOW];
+            let window = rest.first_chunk().unwrap_or_else(|| {
+                padded.iter_mut().zip(rest).for_each(|(padded, &byte)| *padded = byte);
+                &padded
+            });
+            let mut found = ascii::piece_ends(encoding, window);
+            let next = at + (found | 1).ilog2() as usize;
+            ends.extend((0..found.count_ones()).map(|_| {
+                let end = at + found.trailing_zeros() as usize;
+                found &= found - 1;
+                end
+            }));
+            at = next;
         }
-        at += width;
-    }
-}
-
-/// [`run_end`] for classes that include `a` to `z`, which it passes eight at a time.
-#[inline(always)]
-fn letters_end(text: &[u8], mut at: usize, classes: u8) -> usize {
-    loop {
-        let bytes = word(text, at);
-        let from = |first: u8| (bytes & (0x7f * EACH_BYTE)) + u64::from(0x80 - first) * EACH_BYTE;
-        let others = (!from(b'a') | from(b'z' + 1) | bytes) & (0x80 * EACH_BYTE);
-        at += others.trailing_zeros() as usize / 8;
-        if others != 0 {
-            return run_end(text, at, classes);
-        }
-    }
-}
-
-/// `U* L+ | U+ L*`
-#[inline]
-fn cased_word_end(text: &[u8], mut at: usize) -> usize {
-    // With no lower-case letter to go on to, `U*` backtracks to the last character that is in both sets.
-    let mut backtrack = None;
-    loop {
-        let (class, width) = class_at(text, at);
-        match class {
-            UPPER => {}
-            CASELESS | MARK => backtrack = Some(at + width),
-            LOWER => return letters_end(text, at, LOWER | CASELESS | MARK),
-            _ => return backtrack.unwrap_or(at),
-        }
-        at += width;
-    }
-}
-
-/// `C?`
-#[inline(always)]
-fn contraction_end(text: &[u8], at: usize) -> usize {
-    let Some([b'\'', rest @ ..]) = text.get(at..) else { return at };
-    match rest {
-        [b's' | b'S' | b't' | b'T' | b'm' | b'M' | b'd' | b'D', ..] => at + 2,
-        [b'r' | b'R' | b'v' | b'V', b'e' | b'E', ..] | [b'l' | b'L', b'l' | b'L', ..] => at + 3,
-        // U+017F, the long s, folds to `s`.
-        [0xc5, 0xbf, ..] => at + 3,
-        _ => at,
-    }
-}
-
-/// `\p{N}{0,2}`
-#[inline]
-fn number_end(text: &[u8], at: usize) -> usize {
-    (0..2).fold(at, |at, _| match class_at(text, at) {
-        (NUMBER, width) => at + width,
-        _ => at,
-    })
-}
-
-/// `S* [\r\n/]*`, with no slash in cl100k.
-#[inline]
-fn symbols_end(encoding: Encoding, text: &[u8], at: usize) -> usize {
-    let mut at = run_end(text, at, SYMBOL | MARK);
-    while matches!((text.get(at), encoding), (Some(b'\r' | b'\n'), _) | (Some(b'/'), Encoding::O200k)) {
-        at += 1;
-    }
-    at
-}
-
-/// White space ends after its last newline. Without one, it leaves its last character to whatever follows.
-#[inline]
-fn white_space_end(encoding: Encoding, text: &[u8]) -> usize {
-    let (mut at, mut last, mut line_end) = (0, 0, 0);
-    while let (class @ (BLANK | NEWLINE), width) = class_at(text, at) {
-        (last, at) = (at, at + width);
-        if class == NEWLINE {
-            line_end = at;
-        }
-    }
-    let ends_text = at == text.len();
-    if line_end > 0 && !(ends_text && encoding == Encoding::Cl100k) {
-        line_end
-    } else if ends_text || last == 0 {
-        at
-    } else {
-        last
+        // The piece after a window is often what stopped it.
+        at += pattern::piece_len(encoding, text.get(at..).unwrap_or_default());
+        ends.push(at);
     }
 }

@@ -21,6 +21,7 @@ macro_rules! rules {
     ($name:literal) => {
         Rules {
             pairs: perfect_table!($name),
+            ascii_pairs: baked!($name, ".ascii_pairs").as_chunks().0,
             characters: baked!($name, ".characters").as_chunks().0,
             thefts: baked!($name, ".thefts"),
         }
@@ -75,28 +76,38 @@ fn decode(word: u64) -> (usize, usize) {
     }
 }
 
-/// Whether the first `len` bytes of `text`, whose piece key is `key`, are one token.
+/// Whether the piece that `key` spells is one token.
 #[inline(always)]
-pub fn is_token(encoding: Encoding, text: &[u8], len: usize, key: u64) -> bool {
+pub fn is_short_token(encoding: Encoding, key: u64) -> bool {
+    vocabulary_entry(encoding, key) == key
+}
+
+/// Whether `piece`, which is too long to be spelled in its `key`, is one token.
+#[inline(always)]
+pub fn is_long_token(encoding: Encoding, piece: &[u8], key: u64) -> bool {
+    let (entry, len) = (vocabulary_entry(encoding, key), piece.len());
+    let offset = (entry & layout::SPELLING_OFFSET) as usize;
+    let same = |at: usize| layout::word(SPELLINGS, offset + at) == layout::word(piece, at);
+    len <= usize::from(u8::MAX)
+        && entry & !layout::SPELLING_OFFSET == layout::long_tag(key, len)
+        && same(0) & same(len - 8)
+        && (len <= 16 || (1..len / 8).all(|word| same(8 * word)))
+}
+
+/// The candidate entry for `key`, with its top bits clear only if it belongs to `encoding`.
+#[inline(always)]
+fn vocabulary_entry(encoding: Encoding, key: u64) -> u64 {
     let (member, other) = match encoding {
         Encoding::O200k => (layout::IN_O200K, layout::IN_CL100K),
         Encoding::Cl100k => (layout::IN_CL100K, layout::IN_O200K),
     };
-    let entry = VOCABULARY.candidate(key) & !other;
-    if len <= layout::INLINE_BYTES {
-        return entry == member | key;
-    }
-    let offset = (entry & layout::SPELLING_OFFSET) as usize;
-    let same = |at: usize| layout::word(SPELLINGS, offset + at) == layout::word(text, at);
-    len <= usize::from(u8::MAX)
-        && entry & !layout::SPELLING_OFFSET == member | layout::long_tag(key, len)
-        && same(0) & same(len - 8)
-        && (len <= 16 || (1..len / 8).all(|word| same(8 * word)))
+    (VOCABULARY.candidate(key) & !other) ^ member
 }
 
 /// The merge rules of one encoding.
 pub struct Rules {
     pairs: PerfectTable,
+    ascii_pairs: &'static [[u8; 4]],
     characters: &'static [[u8; 4]],
     thefts: &'static [u8; 1 << 16],
 }
@@ -109,18 +120,29 @@ impl Rules {
         }
     }
 
+    /// [`Self::merged`], but quicker for the ASCII characters that most pieces start from.
+    #[inline(always)]
+    pub fn first_merged(&self, left: Token, right: Token) -> Token {
+        match layout::ascii_pair(left, right).and_then(|index| self.ascii_pairs.get(index)) {
+            Some(&merged) => Token::from_le_bytes(merged),
+            None => self.merged(left, right),
+        }
+    }
+
     /// The token that two neighbours merge into, or [`NO_TOKEN`].
     #[inline(always)]
     pub fn merged(&self, left: Token, right: Token) -> Token {
+        // All look-ups past an end of a piece share one key, whose slot stays in the CPU's cache.
+        let key =
+            if left.max(right) == NO_TOKEN { layout::pair_key(NO_TOKEN, 0) } else { layout::pair_key(left, right) };
         // The entry of any other pair leaves high bits set.
-        let key = layout::pair_key(left, right);
         let entry = self.pairs.candidate(key);
         (entry ^ key << layout::TOKEN_BITS).min(u64::from(NO_TOKEN)) as Token
     }
 
     /// The token and width of the character at `at`, if merging is sure to assemble it before a neighbour takes
     /// any of its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn whole_character(&self, piece: &[u8], at: usize) -> Option<(Token, usize)> {
         let (code, width) = decode(layout::word(piece, at));
         let token = Token::from_le_bytes(*self.characters.get(code)?);

@@ -21,6 +21,26 @@ fn agrees_on_arbitrary_unicode() {
     }
 }
 
+/// Long stretches of ASCII are split by other code than the rest.
+#[test]
+fn agrees_on_arbitrary_ascii() {
+    let mut random = Rng::with_seed(5);
+    let edges: Vec<_> = EDGES.iter().copied().filter(|edge| edge.is_ascii()).collect();
+    for _ in 0..4000 {
+        // Few kinds of character in one text make every order of them likely.
+        let kinds = [" ", "\n", pick(&mut random, &edges), pick(&mut random, &edges), pick(&mut random, &edges)];
+        let text: String = (0..random.usize(..60))
+            .map(|_| match random.u8(..40) {
+                0 => pick(&mut random, &kinds).repeat(random.usize(..70)),
+                1 => pick(&mut random, EDGES).into(),
+                2..6 => random.char(..='\x7f').into(),
+                _ => pick(&mut random, &kinds).into(),
+            })
+            .collect();
+        ENCODINGS.into_iter().for_each(|encoding| assert_agrees(encoding, &text));
+    }
+}
+
 #[test]
 fn agrees_on_every_pair_of_edge_cases() {
     for encoding in ENCODINGS {

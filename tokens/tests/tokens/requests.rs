@@ -4,7 +4,7 @@ use sluice_tokens::{Count, Counter, EXACT_BUDGET_BYTES, Encoding, count};
 use crate::{ENCODINGS, awkward_text, pick};
 
 const PROSE: &str = include_str!("../../../LICENSE");
-const CODE: &str = concat!(include_str!("../../src/split.rs"), include_str!("../../src/merge.rs"));
+const CODE: &str = include_str!("main.rs");
 const CHINESE: &str =
     "每个请求在发送之前先预留配额，收到回复之后再按照实际用量结算。\n如果账户的额度已经用完，请求就会排队等待。\n";
 
@@ -73,6 +73,16 @@ fn a_large_text_that_is_sent_again_becomes_exact() {
     let counts: Vec<_> = (0..20).map(|_| counter.count_all(Encoding::O200k, &[&text])).collect();
     assert!(!counts[0].exact);
     assert_eq!(counts[19], exactly(Encoding::O200k, &[&text]));
+}
+
+#[test]
+fn texts_that_differ_only_in_length_are_told_apart() {
+    let mut counter = Counter::with_seed(0);
+    for unit in ["\0", "q", "7", "ab"] {
+        for text in (0..300).map(|times| unit.repeat(times)) {
+            assert_eq!(counter.count_all(Encoding::O200k, &[&text]), exactly(Encoding::O200k, &[&text]));
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@
 //! 2. If the unseen blocks fit [`EXACT_BUDGET_BYTES`], all are counted and remembered.
 //! 3. Otherwise some are, so a history that is sent again and again becomes exact, and the others are sampled.
 //!
-//! Beyond the exact budget, effort is limited in work, not bytes: text that is cheap to count gets a larger sample.
+//! Beyond the exact budget, effort is limited in work, not bytes, since a byte of some texts costs ten of others.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -27,9 +27,9 @@ const MAX_RECOGNISED_TEXTS: usize = 8192;
 const BLOCK_BYTES: usize = 4096;
 
 /// What a request over the exact budget may spend, on the clock of [`Exact::work`].
-const REQUEST_WORK: u64 = 224 * 1024;
+const REQUEST_WORK: u64 = 288 * 1024;
 /// The share of it that goes to whole blocks when the rest will have to be sampled.
-const LEARNING_WORK: u64 = REQUEST_WORK / 6;
+const LEARNING_WORK: u64 = REQUEST_WORK / 8;
 
 /// The size of a request's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,12 +81,12 @@ impl Counter {
         }
 
         let unseen_bytes: usize = unseen.iter().map(|(_, block)| block.len()).sum();
-        let may_finish = unseen_bytes as u64 <= REQUEST_WORK / 3;
+        let may_finish = unseen_bytes as u64 <= REQUEST_WORK / 4;
         let deadline = started + if may_finish { REQUEST_WORK } else { LEARNING_WORK };
         let (mut uncounted, mut bytes_left) = (Vec::new(), unseen_bytes);
         for (hash, block) in unseen {
             let affordable = block.len() <= 2 * BLOCK_BYTES && self.exact.work() < deadline;
-            if affordable || unseen_bytes <= EXACT_BUDGET_BYTES || bytes_left <= sample::ROUND_BYTES {
+            if affordable || unseen_bytes <= EXACT_BUDGET_BYTES || bytes_left <= sample::MIN_BYTES {
                 let counted = self.exact.count(encoding, &[block]);
                 self.memo.insert(hash, counted);
                 tokens += counted;

@@ -87,11 +87,16 @@ pub fn is_short_token(encoding: Encoding, key: u64) -> bool {
 pub fn is_long_token(encoding: Encoding, piece: &[u8], key: u64) -> bool {
     let (entry, len) = (vocabulary_entry(encoding, key), piece.len());
     let offset = (entry & layout::SPELLING_OFFSET) as usize;
-    let same = |at: usize| layout::word(SPELLINGS, offset + at) == layout::word(piece, at);
     len <= usize::from(u8::MAX)
         && entry & !layout::SPELLING_OFFSET == layout::long_tag(key, len)
-        && same(0) & same(len - 8)
-        && (len <= 16 || (1..len / 8).all(|word| same(8 * word)))
+        && spells(SPELLINGS, offset, piece)
+}
+
+/// Whether `spellings` has `piece`, of eight bytes or more, at `offset`. Comparing slices in wasm goes byte by byte.
+#[inline(always)]
+pub fn spells(spellings: &[u8], offset: usize, piece: &[u8]) -> bool {
+    let same = |at: usize| layout::word(spellings, offset + at) == layout::word(piece, at);
+    same(0) & same(piece.len() - 8) && (piece.len() <= 16 || (1..piece.len() / 8).all(|word| same(8 * word)))
 }
 
 /// The candidate entry for `key`, with its top bits clear only if it belongs to `encoding`.

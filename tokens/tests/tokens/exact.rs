@@ -104,6 +104,15 @@ fn agrees_on_long_pieces() {
     }
 }
 
+#[test]
+fn agrees_while_merged_pieces_are_kept_and_forgotten() {
+    let mut random = Rng::with_seed(6);
+    let words: Vec<String> =
+        (0..3000).map(|_| (0..random.usize(2..90)).map(|_| random.lowercase()).collect()).collect();
+    let text: Vec<_> = (0..6000).map(|_| words[random.usize(..words.len())].as_str()).collect();
+    assert_agrees(Encoding::O200k, &text.join(" "));
+}
+
 /// A quadratic merge would not finish.
 #[test]
 fn counts_a_piece_of_a_million_bytes() {

@@ -1,0 +1,82 @@
+//! The virtual hosts in front of the filter and behind it.
+
+use serde_json::{Value, json};
+use sluice_governor::spec::IdentityMethod;
+use sluice_governor::wiring::{
+    CLUSTER_HEADER, HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, RETRY_HEADER,
+};
+use sluice_governor::{Policy, Span};
+
+use super::{GATEWAY, HOP, buffer_limit, merged, seconds};
+
+/// The identities that only the outer hop can see.
+pub const STAMPED_IDENTITIES: [IdentityMethod; 2] = [IdentityMethod::Principal, IdentityMethod::Jwt];
+
+/// Envoy obeys these from an address that it counts as internal, as an existing listener may.
+const RETRY_STEERING: [&str; 5] = [
+    "x-envoy-max-retries",
+    "x-envoy-retriable-header-names",
+    "x-envoy-retriable-status-codes",
+    "x-envoy-retry-grpc-on",
+    "x-envoy-retry-on",
+];
+
+/// The outer hop: stamps the request's id and these `identities`, and retries when the filter asks.
+pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
+    let claims = format!("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:{})%", policy.identities.jwt_metadata);
+    let mut stamps = vec![stamp(HOP_ID_HEADER, "%UNIQUE_ID%")];
+    let mut removed = RETRY_STEERING.to_vec();
+    for (method, header, value) in [
+        (IdentityMethod::Principal, HOP_PRINCIPAL_HEADER, "%DOWNSTREAM_PEER_URI_SAN%"),
+        (IdentityMethod::Jwt, HOP_CLAIMS_HEADER, &claims),
+    ] {
+        match identities.contains(&method) {
+            true => stamps.push(stamp(header, value)),
+            false => removed.push(header),
+        }
+    }
+    let retries = json!({
+        "retry_on": "retriable-headers",
+        "retriable_headers": [{"name": RETRY_HEADER, "present_match": true}],
+        "num_retries": policy.max_attempts - 1,
+        "retry_back_off": {"base_interval": "0.001s"},
+    });
+    let route = merged(
+        route(policy, json!({"cluster": HOP, "retry_policy": retries})),
+        json!({
+            // A larger body would be sent once and never retried.
+            "request_body_buffer_limit": buffer_limit(policy),
+            "request_headers_to_add": stamps,
+            "request_headers_to_remove": removed,
+            "response_headers_to_remove": [RETRY_HEADER],
+        }),
+    );
+    json!({"name": GATEWAY, "domains": ["*"], "include_request_attempt_count": true, "routes": [route]})
+}
+
+/// Sends a request to the cluster that the filter chose. Any host matches, since the filter changes it.
+pub fn to_providers(policy: &Policy) -> Value {
+    // The filter drops every other header of Envoy's, but Envoy finds no route without `x-forwarded-proto`.
+    let removed = json!({"request_headers_to_remove": [CLUSTER_HEADER, "x-forwarded-proto"]});
+    let route = merged(route(policy, json!({"cluster_header": CLUSTER_HEADER})), removed);
+    json!({"name": "sluice_providers", "domains": ["*"], "routes": [route]})
+}
+
+fn stamp(header: &str, value: &str) -> Value {
+    json!({
+        "header": {"key": header, "value": format!("{HOP_PREFIX}{value}")},
+        "append_action": "OVERWRITE_IF_EXISTS_OR_ADD",
+    })
+}
+
+fn route(policy: &Policy, destination: Value) -> Value {
+    // The filter keeps the real deadlines. This one ends only a stream that a dead VM left behind.
+    let longest_silence = policy.longest_wait() + policy.failover_timeout + policy.idle_timeout + Span::MINUTE;
+    let action = json!({
+        "timeout": "0s",
+        "idle_timeout": seconds(longest_silence),
+        // Lets the filter answer 426, on which clients fall back to HTTP. Envoy itself would answer 403.
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
+    });
+    json!({"match": {"prefix": "/"}, "route": merged(action, destination)})
+}

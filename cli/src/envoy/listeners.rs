@@ -66,12 +66,7 @@ fn connection_manager(name: &str, virtual_host: Value, filter: Option<Value>) ->
     json!({
         "stat_prefix": name,
         "generate_request_id": false,
-        "route_config": {
-            "name": name,
-            // No caller counts as internal, so Envoy drops their other `x-envoy-*` steering headers by itself.
-            "internal_only_headers": ["x-envoy-upstream-stream-duration-ms"],
-            "virtual_hosts": [virtual_host],
-        },
+        "route_config": {"name": virtual_host["name"], "virtual_hosts": [virtual_host]},
         "http_filters": filter.into_iter().chain([router]).collect::<Value>(),
     })
 }

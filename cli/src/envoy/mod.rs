@@ -24,7 +24,7 @@ pub use yaml::to_yaml;
 
 /// The listener that callers reach, its routes and its statistics.
 pub const GATEWAY: &str = "sluice_gateway";
-/// The internal listener that hosts the filter, its routes, its statistics and the cluster that leads to it.
+/// The internal listener that hosts the filter, its statistics and the cluster that leads to it.
 pub const HOP: &str = "sluice_hop";
 
 /// Where Debian, Alpine, and the images of Envoy and Istio keep the public certificate authorities.

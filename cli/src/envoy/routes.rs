@@ -12,20 +12,24 @@ use super::{GATEWAY, HOP, buffer_limit, merged, seconds};
 /// The identities that only the outer hop can see.
 pub const STAMPED_IDENTITIES: [IdentityMethod; 2] = [IdentityMethod::Principal, IdentityMethod::Jwt];
 
-/// Envoy obeys these from an address that it counts as internal, as an existing listener may.
-const RETRY_STEERING: [&str; 5] = [
+/// Envoy would let a caller steer retries and time-outs with these. It drops all but the last by itself unless the
+/// listener counts the caller as internal, and such a caller can still shorten its own time-out on Envoy 1.40.
+const STEERING_HEADERS: [&str; 8] = [
     "x-envoy-max-retries",
     "x-envoy-retriable-header-names",
     "x-envoy-retriable-status-codes",
     "x-envoy-retry-grpc-on",
     "x-envoy-retry-on",
+    "x-envoy-upstream-rq-per-try-timeout-ms",
+    "x-envoy-upstream-rq-timeout-ms",
+    "x-envoy-upstream-stream-duration-ms",
 ];
 
 /// The outer hop: stamps the request's id and these `identities`, and retries when the filter asks.
 pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
     let claims = format!("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:{})%", policy.identities.jwt_metadata);
     let mut stamps = vec![stamp(HOP_ID_HEADER, "%UNIQUE_ID%")];
-    let mut removed = RETRY_STEERING.to_vec();
+    let mut removed = STEERING_HEADERS.to_vec();
     for (method, header, value) in [
         (IdentityMethod::Principal, HOP_PRINCIPAL_HEADER, "%DOWNSTREAM_PEER_URI_SAN%"),
         (IdentityMethod::Jwt, HOP_CLAIMS_HEADER, &claims),
@@ -44,8 +48,6 @@ pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
     let route = merged(
         route(policy, json!({"cluster": HOP, "retry_policy": retries})),
         json!({
-            // A larger body would be sent once and never retried.
-            "request_body_buffer_limit": buffer_limit(policy),
             "request_headers_to_add": stamps,
             "request_headers_to_remove": removed,
             "response_headers_to_remove": [RETRY_HEADER],
@@ -78,5 +80,7 @@ fn route(policy: &Policy, destination: Value) -> Value {
         // Lets the filter answer 426, on which clients fall back to HTTP. Envoy itself would answer 403.
         "upgrade_configs": [{"upgrade_type": "websocket"}],
     });
-    json!({"match": {"prefix": "/"}, "route": merged(action, destination)})
+    // The outer hop would send a body above its limit once, and never retry it.
+    let limit = buffer_limit(policy);
+    json!({"match": {"prefix": "/"}, "route": merged(action, destination), "request_body_buffer_limit": limit})
 }

@@ -19,9 +19,9 @@ impl Serialize for Ordered<'_> {
             Value::Object(fields) => {
                 let mut fields: Vec<_> = fields.iter().collect();
                 fields.sort_by_key(|(key, value)| match key.as_str() {
-                    "@type" | "name" | "tag_name" => 0,
+                    "@type" | "name" | "tag_name" | "match" => 0,
                     _ if !value.is_object() && !value.is_array() => 1,
-                    "listeners" | "match" | "route_config" => 2,
+                    "header" | "internal_listener" | "listeners" | "route_config" => 2,
                     _ => 3,
                 });
                 serializer.collect_map(fields.into_iter().map(|(key, value)| (key, Ordered(value))))

@@ -18,20 +18,37 @@ const LISTENERS: &str = "listeners";
 const FILTER: &str = "filter";
 
 const REFUSALS: &str = r"(\.cds|\.lds|\.rds\..*|^extension_config_discovery.*)\.update_(rejected|failure)$";
+const WARMING: &str = "^(cluster_manager.warming_clusters|listener_manager.total_listeners_warming)$";
 const REFUSED: &str = "Envoy refused the configuration; see its log above";
 
 /// One watched file.
 #[derive(Clone, PartialEq)]
 struct Part {
     name: String,
-    /// The prefix of the statistics in which Envoy acknowledges it.
-    stats: String,
     resources: Vec<Value>,
+}
+
+impl Part {
+    fn new(name: &str, message: &str, resources: impl IntoIterator<Item = Value>) -> Part {
+        let message = format!("envoy.config.{message}");
+        Part { name: name.into(), resources: resources.into_iter().map(|it| typed(&message, it)).collect() }
+    }
+
+    /// The statistics in which Envoy acknowledges it. Routes may have no listener yet, and so get no answer.
+    fn answers(&self) -> Option<String> {
+        let prefix = match self.name.as_str() {
+            CLUSTERS => "cluster_manager.cds",
+            LISTENERS => "listener_manager.lds",
+            FILTER => "extension_config_discovery.*",
+            _ => return None,
+        };
+        Some(format!(r"^{prefix}\.update_(success|rejected|failure)$"))
+    }
 }
 
 pub struct Xds {
     folder: PathBuf,
-    /// What Envoy has accepted, by name.
+    /// What the files hold, by name.
     parts: BTreeMap<String, Part>,
 }
 
@@ -67,52 +84,43 @@ impl Xds {
     }
 
     async fn apply(&mut self, part: &Part, admin: &Admin) -> Result<()> {
-        match self.parts.insert(part.name.clone(), part.clone()) {
-            Some(old) if old == *part => return Ok(()),
-            Some(_) => {}
-            // The routes of a listener that is yet to come have no watcher.
-            None => return self.write(part),
+        if self.parts.insert(part.name.clone(), part.clone()).as_ref() == Some(part) {
+            return Ok(());
         }
-        let answers = format!(r"^{}\.update_(success|rejected|failure)$", part.stats);
+        let Some(answers) = part.answers() else { return self.write(part) };
         let (answered, refused) = (admin.stat(&answers).await?, admin.stat(REFUSALS).await?);
         self.write(part)?;
         poll(async || Ok((admin.stat(&answers).await? > answered).then_some(()))).await?;
         ensure!(admin.stat(REFUSALS).await? <= refused, REFUSED);
-        let warming = "^(cluster_manager.warming_clusters|listener_manager.total_listeners_warming)$";
-        poll(async || Ok((admin.stat(warming).await? == 0).then_some(()))).await
+        poll(async || Ok((admin.stat(WARMING).await? == 0).then_some(()))).await
     }
 
     /// In the order of an update: the filter comes last, when all that it relies on is there.
     fn split(&self, mut resources: Value) -> Vec<Part> {
-        let part = |name: &str, stats: &str, message: &str, resources: Vec<Value>| Part {
-            name: name.into(),
-            stats: stats.into(),
-            resources: resources.into_iter().map(|it| typed(&format!("envoy.config.{message}"), it)).collect(),
-        };
-        // No cluster is ever removed: a request that waits under an older policy may still go there.
-        let kept = self.parts.get(CLUSTERS).map(|part| part.resources.clone()).unwrap_or_default();
-        let clusters = kept.into_iter().chain(items(&mut resources["clusters"]).map(Value::take));
-        let clusters: BTreeMap<_, _> = clusters.map(|cluster| (cluster["name"].to_string(), cluster)).collect();
-        let mut parts =
-            vec![part(CLUSTERS, "cluster_manager.cds", "cluster.v3.Cluster", clusters.into_values().collect())];
-
-        let (mut listeners, mut filters) = (Vec::new(), Vec::new());
+        let (mut routes, mut wasm) = (Vec::new(), Vec::new());
         for listener in items(&mut resources["listeners"]) {
             let manager = &mut listener["filter_chains"][0]["filters"][0]["typed_config"];
-            let routes = manager["route_config"].take();
-            let name = routes["name"].as_str().unwrap_or_default().to_owned();
+            let route_config = manager["route_config"].take();
+            let name = route_config["name"].as_str().unwrap_or_default().to_owned();
             manager["rds"] = json!({"route_config_name": name, "config_source": self.source(&name)});
-            parts.push(part(&name, &format!("http.{name}.rds.{name}"), "route.v3.RouteConfiguration", vec![routes]));
-            for wasm in items(&mut manager["http_filters"]).filter(|it| it["name"] == filter::NAME) {
-                let discovery =
-                    json!({"config_source": self.source(FILTER), "type_urls": [wasm["typed_config"]["@type"]]});
-                filters.push(std::mem::replace(wasm, json!({"name": filter::NAME, "config_discovery": discovery})));
+            routes.push(Part::new(&name, "route.v3.RouteConfiguration", [route_config]));
+            for slot in items(&mut manager["http_filters"]).filter(|it| it["name"] == filter::NAME) {
+                let source =
+                    json!({"config_source": self.source(FILTER), "type_urls": [slot["typed_config"]["@type"]]});
+                wasm.push(std::mem::replace(slot, json!({"name": filter::NAME, "config_discovery": source})));
             }
-            listeners.push(listener.take());
         }
-        parts.push(part(LISTENERS, "listener_manager.lds", "listener.v3.Listener", listeners));
-        parts.push(part(FILTER, "extension_config_discovery.*", "core.v3.TypedExtensionConfig", filters));
-        parts
+        let clusters = Part::new(CLUSTERS, "cluster.v3.Cluster", self.with_earlier(CLUSTERS, &mut resources));
+        let listeners = Part::new(LISTENERS, "listener.v3.Listener", self.with_earlier(LISTENERS, &mut resources));
+        let wasm = Part::new(FILTER, "core.v3.TypedExtensionConfig", wasm);
+        [clusters].into_iter().chain(routes).chain([listeners, wasm]).collect()
+    }
+
+    /// Clusters and listeners are replaced but never removed: a request under an older policy may still need one.
+    fn with_earlier(&self, kind: &str, resources: &mut Value) -> Vec<Value> {
+        let earlier = self.parts.get(kind).into_iter().flat_map(|part| part.resources.clone());
+        let all = earlier.chain(items(&mut resources[kind]).map(Value::take));
+        all.map(|it| (it["name"].to_string(), it)).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
     /// Envoy notices only a file that is moved into place.

@@ -42,6 +42,10 @@ impl Admin {
         self.call(Method::POST, "/drain_listeners", &[("inboundonly", "")]).await.map(drop)
     }
 
+    pub async fn quit(&self) -> Result<()> {
+        self.call(Method::POST, "/quitquitquit", &[]).await.map(drop)
+    }
+
     pub async fn running_requests(&self) -> Result<u64> {
         self.stat(&format!("^http.{GATEWAY}.downstream_rq_active$")).await
     }

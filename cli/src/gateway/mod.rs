@@ -24,6 +24,7 @@ use xds::Xds;
 const PATIENCE: Duration = Duration::from_secs(90);
 /// The filter reports usage to the sidecar once a second.
 const LAST_REPORT: Duration = Duration::from_millis(1200);
+const TIME_TO_QUIT: Duration = Duration::from_secs(10);
 
 pub struct Options {
     /// 0 picks a free one.
@@ -107,11 +108,13 @@ impl Gateway {
         Ok(())
     }
 
-    pub async fn stop(self) -> Result<()> {
+    /// Asks Envoy to quit, so that it flushes its logs, before it insists.
+    pub async fn stop(mut self) -> Result<()> {
         if self.reports_usage {
             sleep(LAST_REPORT).await;
         }
-        self.envoy.stop().await
+        let _ = timeout(TIME_TO_QUIT, async { tokio::join!(self.admin.quit(), self.envoy.exited()) }).await;
+        self.envoy.kill().await
     }
 }
 

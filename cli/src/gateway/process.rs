@@ -3,12 +3,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
 
 use super::Options;
 use crate::load;
@@ -61,15 +58,8 @@ impl Envoy {
         self.0.wait().await.map_or_else(Error::from, |status| anyhow!("Envoy ended ({status}); see its log above"))
     }
 
-    /// Asks first, so that it flushes its logs.
-    pub async fn stop(mut self) -> Result<()> {
-        if let Some(pid) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            kill_process(pid, Signal::TERM)?;
-        }
-        if timeout(Duration::from_secs(10), self.0.wait()).await.is_err() {
-            self.0.kill().await?;
-        }
-        Ok(())
+    pub async fn kill(&mut self) -> Result<()> {
+        Ok(self.0.kill().await?)
     }
 }
 
@@ -77,7 +67,7 @@ impl Envoy {
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn die_with_this_thread(command: &mut Command) {
-    use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+    use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
     let parent = getpid();
     let bind = move || {

@@ -15,6 +15,11 @@ pub struct Span(pub u64);
 
 impl Time {
     pub const NEVER: Time = Time(u64::MAX);
+
+    /// This moment on another clock, which read `ours` when its own read `theirs`.
+    pub fn shifted(self, theirs: Time, ours: Time) -> Time {
+        if self >= theirs { ours + (self - theirs) } else { ours - (theirs - self) }
+    }
 }
 
 impl Span {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::classes::DEFAULT_CLASS;
 use super::{Account, Build, Class, Identities, Key, Level, Profiles, Scope, Target, header_name, named, total_share};
 use crate::pattern::{self, is_pattern};
@@ -12,7 +14,7 @@ use crate::spec::{Decimal, EndUserSource, Fraction, KeySpec, PolicyError, TeamSp
 const ANONYMOUS: &str = "anonymous";
 
 /// Somebody among whom a limit is shared out.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Party {
     pub id: u32,
     pub share: f64,

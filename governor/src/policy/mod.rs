@@ -44,6 +44,7 @@ pub struct Policy {
     pub identities: Identities,
     /// Every scope that the policy names, from providers down to keys.
     pub scopes: Vec<Arc<Scope>>,
+    rolling: Vec<Arc<Profile>>,
     scope_by_key: HashMap<Key, Arc<Scope>>,
     caller_by_key: HashMap<Key, Arc<Caller>>,
 }
@@ -108,6 +109,7 @@ impl Policy {
             idle_timeout: spec.idle_timeout.map_or(Span::minutes(15), |timeout| timeout.0.max(Span::SECOND)),
             reveal_targets: spec.reveal_targets.unwrap_or(true),
             accounts,
+            rolling: profiles.listed().filter(|profile| profile.rollout.is_some()).cloned().collect(),
             profiles,
             classes,
             identities,
@@ -141,6 +143,11 @@ impl Policy {
 
     pub fn class(&self, name: &str) -> Option<&Arc<Class>> {
         self.classes.iter().find(|class| &*class.name == name)
+    }
+
+    /// Each rollout, with the name of its profile.
+    pub fn rollouts(&self) -> impl Iterator<Item = (&Arc<str>, &Rollout)> {
+        self.rolling.iter().filter_map(|profile| Some((&profile.name, profile.rollout.as_ref()?)))
     }
 
     /// The longest that any request may wait for quota.

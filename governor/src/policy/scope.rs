@@ -12,7 +12,7 @@ use crate::{Meter, Span, Time};
 /// `LEVEL/NAME/…`, such as `team/search/web`. What traffic names follows a `#`: `user/search/web#5f1c…`.
 pub type Key = Arc<str>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Organization,
@@ -164,6 +164,21 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// A scope with no limits, such as one that no policy names any more.
+    pub fn blank(key: Key) -> Scope {
+        Scope {
+            key,
+            level: Level::Organization,
+            limits: Vec::new(),
+            written: LimitsSpec::default(),
+            calendar: Calendar::Zone(TimeZone::UTC),
+            paused: false,
+            promised: 0.0,
+            promised_to_classes: 0.0,
+            is_template: false,
+        }
+    }
+
     pub fn instance(&self, name: &str) -> Arc<Scope> {
         Arc::new(Scope { key: format!("{}#{name}", self.key).into(), is_template: false, ..self.clone() })
     }
@@ -181,15 +196,18 @@ impl Scope {
         self.limits.iter().any(|limit| limit.id.meter == Meter::Usd)
     }
 
-    /// When a charge made at `at` stops counting.
-    ///
-    /// A sliding window has 60 slots. A slot expires one window after it closes, and a little later still, since
-    /// the provider saw the request later than it was sent.
+    /// How much longer than its window a charge counts, since the provider saw the request later than it was sent.
+    pub fn grace(&self, period: Period) -> Span {
+        period.length().times(0.1).min(Span(100))
+    }
+
+    /// When a charge made at `at` stops counting. A sliding window has 60 slots, and each expires one window after
+    /// it closes.
     pub fn expiry(&self, period: Period, at: Time) -> Time {
         self.calendar.end_of(period, at).unwrap_or_else(|| {
             let window = period.length().0;
             let slot = (window / 60).max(1);
-            Time(at.0 - at.0 % slot) + Span(slot) + Span(window) + Span((window / 10).min(100))
+            Time(at.0 - at.0 % slot) + Span(slot) + Span(window) + self.grace(period)
         })
     }
 
@@ -294,13 +312,8 @@ impl Build<'_> {
         let mut scope = Scope {
             written: self.overrides.limits.get(&*key).map_or_else(|| limits.clone(), |own| own.limits_over(limits)),
             paused: self.overrides.paused.contains(&*key),
-            key,
             level,
-            limits: Vec::new(),
-            calendar: Calendar::Zone(TimeZone::UTC),
-            promised: 0.0,
-            promised_to_classes: 0.0,
-            is_template: false,
+            ..Scope::blank(key)
         };
         if let Some(day) = &scope.written.day {
             let fix = "write utc, rolling or a time zone such as Europe/Paris";

@@ -1,0 +1,252 @@
+//! Who has used how much of a scope that several parties share.
+//!
+//! A request's *load* is the time that the scope needs to earn it back, on whichever limit it weighs most. A party
+//! with a share has a bucket that refills at that share; it is kept as the moment at which it will be full again,
+//! so an idle party takes no space. All that a party sends is debited, borrowed or not. While it is in credit its
+//! requests are guaranteed; otherwise they borrow, and must leave a [`Reserve`] to the others.
+//!
+//! While requests compete, each party's `load / weight` is added up too, and the party with the least goes first.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::Reserve;
+use crate::policy::{Caller, Class, Level, Party, Scope};
+use crate::{Span, Standing, Time};
+
+/// Windows up to this long guard a rate; longer ones guard a budget.
+pub(super) const LONGEST_RATE_WINDOW: Span = Span::minutes(10);
+/// The part of a limit that borrowers leave free, so that an owner's burst need not wait.
+const MARGIN: f64 = 0.06;
+/// The share that traffic of a higher priority is given while it is about.
+const PRIORITY_SHARE: f64 = 0.25;
+const PRIORITY_MEMORY: Span = Span::minutes(5);
+/// How far, in milliseconds of load, a party may fall behind and still catch up.
+const MAX_LAG: f64 = 20_000.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Credit {
+    /// Within a share of its own.
+    Own,
+    /// Within its tenant's share, part of which is promised to other teams.
+    Tenant,
+    None,
+}
+
+/// One request's place among those who share a scope.
+#[derive(Clone, Copy, Debug)]
+pub struct Stake {
+    pub priority: u8,
+    /// Tenant and team, each with its share of this scope.
+    pub parties: [Party; 2],
+    class: Party,
+    /// What is promised to the other teams of its tenant, and to everybody else.
+    siblings: f64,
+    strangers: f64,
+    minds_priority: bool,
+}
+
+impl Stake {
+    pub fn new(scope: &Scope, caller: &Caller, class: &Class) -> Stake {
+        let mut tenant = caller.tenant.party;
+        let mut team = caller.team.as_ref().map_or(Party { id: !tenant.id, share: 0.0, weight: 1.0 }, |team| team.1);
+        let mut party = class.party;
+        let (tenants_part, strangers) = match scope.level {
+            Level::Model | Level::Account => {
+                (tenant.share, (scope.promised - tenant.share).max(0.0) + (scope.promised_to_classes - party.share))
+            }
+            level => {
+                (tenant.share, party.share) = (0.0, 0.0);
+                (if level == Level::Tenant { 1.0 } else { 0.0 }, 0.0)
+            }
+        };
+        let siblings = tenants_part * (caller.tenant.promised - team.share);
+        team.share *= tenants_part;
+        let minds_priority = scope.level.is_provider();
+        Stake { priority: class.priority, parties: [tenant, team], class: party, siblings, strangers, minds_priority }
+    }
+
+    /// The parties on whose shares it draws.
+    pub fn owners(&self) -> SmallVec<[(u32, f64); 3]> {
+        let all = self.parties.iter().chain([&self.class]);
+        all.filter(|party| party.share > 0.0).map(|party| (party.id, party.share)).collect()
+    }
+
+    pub fn credit(&self, in_credit: impl Fn(u32) -> bool) -> Credit {
+        let [tenant, team] = &self.parties;
+        let owns = |party: &Party| party.share > 0.0 && in_credit(party.id);
+        match owns(tenant) {
+            _ if owns(team) || owns(&self.class) => Credit::Own,
+            true if is_something(self.siblings) => Credit::Tenant,
+            true => Credit::Own,
+            false => Credit::None,
+        }
+    }
+
+    pub fn standing(&self, credit: Credit) -> Standing {
+        match credit {
+            Credit::Own | Credit::Tenant => Standing::Guaranteed,
+            Credit::None if is_something(self.siblings + self.strangers) || !self.owners().is_empty() => {
+                Standing::Borrowed
+            }
+            Credit::None => Standing::Unshared,
+        }
+    }
+}
+
+fn is_something(share: f64) -> bool {
+    share > 1e-9
+}
+
+/// Milliseconds of a scope's capacity, each with the window of the limit that it was measured on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load {
+    pub rate: (f64, Span),
+    pub budget: (f64, Span),
+}
+
+/// Times are in milliseconds, with fractions: on a large quota a request's load is far less than one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Bucket {
+    party: u32,
+    /// When the buckets for rates and for budgets are full again.
+    full_at: [f64; 2],
+    /// The party is out of credit until then.
+    overdrawn_until: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Service {
+    party: u32,
+    served: f64,
+    at: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shares {
+    /// Both lists are ordered by party.
+    buckets: Vec<Bucket>,
+    services: Vec<Service>,
+    /// Where a party that starts to compete begins: for tenants, and for teams.
+    front: [f64; 2],
+    /// The best priority that was seen lately.
+    urgent: Option<(u8, Time)>,
+    /// The last tenant that was held back while it borrowed.
+    displaced: Option<(u32, Time)>,
+}
+
+impl Shares {
+    pub(super) fn tidy(&mut self, now: Time) {
+        self.buckets.retain(|bucket| bucket.full_at.iter().any(|full_at| *full_at > now.0 as f64));
+        self.services.retain(|service| now - service.at < Span::MINUTE);
+    }
+
+    pub fn in_credit(&self, party: u32, now: Time) -> bool {
+        let place = self.buckets.binary_search_by_key(&party, |bucket| bucket.party);
+        place.ok().and_then(|place| self.buckets.get(place)).is_none_or(|bucket| bucket.overdrawn_until <= now)
+    }
+
+    pub fn debtors(&self, now: Time) -> Vec<u32> {
+        self.buckets.iter().filter(|bucket| bucket.overdrawn_until > now).map(|bucket| bucket.party).collect()
+    }
+
+    fn is_outranked(&self, priority: u8, now: Time) -> bool {
+        self.urgent.is_some_and(|(best, at)| best < priority && now - at < PRIORITY_MEMORY)
+    }
+
+    /// What a request must leave of a limit with this window.
+    pub(super) fn reserve(&self, stake: &Stake, credit: Credit, window: Span, now: Time) -> Reserve {
+        let (promised, margin) = match credit {
+            Credit::Own => return Reserve::default(),
+            Credit::Tenant => return Reserve::leaving(stake.siblings, MARGIN / 2.0, window),
+            Credit::None => (stake.siblings + stake.strangers, MARGIN),
+        };
+        match stake.minds_priority && window <= LONGEST_RATE_WINDOW && self.is_outranked(stake.priority, now) {
+            // A little more than other borrowers leave, so that those of a higher priority get in first.
+            true => Reserve::leaving(promised.max(PRIORITY_SHARE), margin + MARGIN / 6.0, window),
+            false => Reserve::leaving(promised, margin, window),
+        }
+    }
+
+    /// What the least entitled request would have to leave, so that a lease can go to anybody.
+    pub fn widest_reserve(scope: &Scope, window: Span) -> Reserve {
+        let promised = scope.promised + scope.promised_to_classes;
+        let for_priority =
+            if scope.level.is_provider() && window <= LONGEST_RATE_WINDOW { PRIORITY_SHARE } else { 0.0 };
+        Reserve::leaving(promised.max(for_priority), MARGIN, window)
+    }
+
+    pub(super) fn debit(&mut self, owners: &[(u32, f64)], priority: u8, load: Load, now: Time) {
+        if !self.is_outranked(priority, now) {
+            self.urgent = Some((priority, now));
+        }
+        for &(party, share) in owners {
+            let place = self.buckets.binary_search_by_key(&party, |bucket| bucket.party).unwrap_or_else(|place| {
+                self.buckets.insert(place, Bucket { party, full_at: [0.0; 2], overdrawn_until: now });
+                place
+            });
+            let Some(bucket) = self.buckets.get_mut(place) else { continue };
+            // The larger a share, the shorter its burst: a burst comes out of what the others may need at once.
+            let depths = [0.5 * (1.0 - share).max(0.2), 1.0];
+            for ((full_at, (load, window)), depth) in
+                bucket.full_at.iter_mut().zip([load.rate, load.budget]).zip(depths)
+            {
+                let (now, window) = (now.0 as f64, window.0 as f64);
+                *full_at = (full_at.max(now) + load / share).min(now + (depth + 1.0) * window);
+                bucket.overdrawn_until = bucket.overdrawn_until.max(Time((*full_at - depth * window) as u64));
+            }
+        }
+    }
+
+    /// How much the tenant and the team have been served, by weight.
+    pub(super) fn served(&self, parties: &[Party; 2]) -> [f64; 2] {
+        let served = |party: &Party, front: f64| {
+            let place = self.services.binary_search_by_key(&party.id, |service| service.party);
+            let known = place.ok().and_then(|place| self.services.get(place));
+            known.map_or(front, |service| service.served.max(front - MAX_LAG / party.weight))
+        };
+        let ([tenant, team], [tenants_front, teams_front]) = (parties, self.front);
+        [served(tenant, tenants_front), served(team, teams_front)]
+    }
+
+    /// Adds to a party's service. With no load it only keeps the party's place while it waits.
+    pub(super) fn serve(&mut self, parties: &[Party; 2], load: Load, now: Time) {
+        let load = if load.rate.0 > 0.0 { load.rate.0 } else { load.budget.0 };
+        let started = self.served(parties);
+        for ((party, start), front) in parties.iter().zip(started).zip(&mut self.front) {
+            let service = Service { party: party.id, served: start + load / party.weight, at: now };
+            match self.services.binary_search_by_key(&party.id, |service| service.party) {
+                Ok(place) => self.services.get_mut(place).into_iter().for_each(|known| *known = service),
+                Err(place) => self.services.insert(place, service),
+            }
+            *front = front.max(start);
+        }
+    }
+
+    /// Notes that a borrower was held back. Says whether that is news.
+    pub(super) fn displace(&mut self, stake: &Stake, now: Time) -> bool {
+        let [_, team] = &stake.parties;
+        let is_news = self.displaced.is_none_or(|(_, at)| now - at >= Span::SECOND);
+        if is_news {
+            self.displaced = Some((team.id, now));
+        }
+        is_news
+    }
+
+    /// Whether a guaranteed request takes what a borrower wanted just now.
+    pub(super) fn is_reclaiming(&self, stake: &Stake, now: Time) -> bool {
+        let [_, team] = &stake.parties;
+        self.displaced.is_some_and(|(party, at)| party != team.id && now - at < Span::seconds(3))
+    }
+}
+
+impl Reserve {
+    fn leaving(share: f64, margin: f64, window: Span) -> Reserve {
+        match is_something(share) {
+            // A budget comes back too slowly for a margin to be worth what it strands.
+            true if window > LONGEST_RATE_WINDOW => Reserve { margin: 0.0, share: share.min(1.0) },
+            true => Reserve { margin: margin.min(share), share: share.min(1.0) },
+            false => Reserve::default(),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! A proxy's side of the engine: one [`Worker`] for each of Envoy's threads, over data that they share.
+
+mod flight;
+mod forecast;
+mod link;
+mod reporter;
+mod roster;
+mod shared;
+mod waiting;
+mod worker;
+
+pub use flight::{Ending, Flight};
+pub use forecast::{Forecasts, Sketch};
+pub use shared::{SharedData, SharedLedger};
+pub use worker::{Action, Worker};

@@ -1,0 +1,393 @@
+//! One worker's admission, with or without a sidecar.
+//!
+//! The host feeds it events and carries out the [`Action`]s that it leaves.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::link::{LINK, Link, OUTBOX, OVERRIDES, Outbox};
+use super::reporter::Reporter;
+use super::roster::Member;
+use super::waiting::{Space, WaitingRoom};
+use super::{Flight, SharedData, SharedLedger};
+use crate::admission::{Admission, Queue, Request, Reservation, Scale};
+use crate::fleet::{Debit, LEASE_LIFE, PolicyRef, Reply, Report, Ticket, Verdict};
+use crate::ledger::{Allowance, Context, Ledger, Step};
+use crate::policy::{Rollout, Target};
+use crate::{Decision, Grant, Limiter, Overrides, Policy, Refusal, Span, Time};
+
+/// How soon a ticket that got no verdict is sent again.
+const ASK_AGAIN: Span = Span(30);
+/// A grant for a target that failed here this recently may have been made before the sidecar knew.
+const FRESH_FAILURE: Span = Span(300);
+
+#[derive(Debug)]
+pub enum Action {
+    /// Send the request.
+    Go(u64, Flight),
+    Refuse(u64, Request, Refusal),
+    /// Put this to the sidecar, and pass its verdict to [`Worker::verdict`].
+    Ask(u64, Ticket),
+    /// Cancel what was asked for this request.
+    Withdraw(u64),
+    /// Send this to the sidecar, and pass its reply to [`Worker::synced`].
+    Report(Report),
+}
+
+pub struct Worker<S> {
+    policy: Arc<Policy>,
+    shared: SharedLedger<S>,
+    member: Member,
+    link: Link,
+    /// The revision of the overrides that `policy` is under.
+    revision: u64,
+    reporter: Reporter,
+    pub(super) outbox: Outbox,
+    /// Requests that wait here.
+    queue: Queue,
+    /// Requests that the sidecar decides on, and those among them that are to be put to it again.
+    asked: BTreeMap<u64, Request>,
+    to_ask_again: BTreeSet<(Time, u64)>,
+    room: WaitingRoom,
+    actions: VecDeque<Action>,
+}
+
+impl<S: SharedData> Worker<S> {
+    /// `seed` is random. The first worker's becomes the name of this start of the proxy.
+    pub fn new(policy: Arc<Policy>, data: S, seed: u64, now: Time) -> Self {
+        let mut shared = SharedLedger::new(data);
+        let member = Member::join(&mut shared, now);
+        let link = shared.update(LINK, |link: &mut Link| {
+            link.proxy = if link.proxy == 0 { seed.max(1) } else { link.proxy };
+            Step::Write(link.clone())
+        });
+        let (outbox, queue, asked, to_ask_again, room, actions) = Default::default();
+        let reporter = Reporter::new();
+        let mut worker = Worker {
+            policy,
+            shared,
+            member,
+            link,
+            revision: 0,
+            reporter,
+            outbox,
+            queue,
+            asked,
+            to_ask_again,
+            room,
+            actions,
+        };
+        worker.follow_overrides(now);
+        worker
+    }
+
+    /// The policy under the operators' latest overrides.
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// The part of the traffic that a rollout moves now.
+    pub fn moved_part(&self, rollout: &Rollout) -> f64 {
+        self.link.rollouts.iter().find(|(id, _)| *id == rollout.id).map_or(0.0, |(_, part)| *part)
+    }
+
+    /// How many requests wait in each class.
+    pub fn waiting(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
+        self.room.backlogs.iter().map(|(class, backlog)| (class, backlog.requests))
+    }
+
+    pub fn allowance(&mut self, now: Time) -> Allowance {
+        let Some(sidecar) = self.policy.sidecar() else { return Allowance::Whole };
+        if now >= self.link.leased_until {
+            // The link is read once a tick, and this worker may have missed some.
+            self.link = self.shared.get(LINK);
+        }
+        self.link.allowance(sidecar, now)
+    }
+
+    fn parts(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>, &mut Queue) {
+        let allowance = self.allowance(now);
+        self.shared.now = now;
+        let cx =
+            Context { now, allowance, holder: self.member.holder, living: &self.member.living, defers_charges: false };
+        (cx, &mut self.shared, &mut self.queue)
+    }
+
+    pub(super) fn circumstances(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>) {
+        let (cx, shared, _) = self.parts(now);
+        (cx, shared)
+    }
+
+    /// A new request with a body of `bytes`. Sooner or later there is one `Go` or `Refuse` for it, unless it leaves.
+    pub fn submit(&mut self, id: u64, mut request: Request, bytes: u64, now: Time) {
+        request.holder = self.member.holder;
+        let shadow = self.policy.shadow;
+        let (cx, shared, queue) = self.parts(now);
+        let mut request = match queue.submit(shared, id, request, shadow, &cx) {
+            Some(Admission::Short(request)) => request,
+            Some(admission) => return self.conclude(id, admission, now),
+            None => return self.seat_queued(id, bytes, now),
+        };
+        // With no place to wait it may still go at once.
+        if !self.seat(id, &request, bytes, now) {
+            request.deadline = now;
+        }
+        self.ask(id, request, false, now);
+    }
+
+    fn seat_queued(&mut self, id: u64, bytes: u64, now: Time) {
+        if self.queue.get(id).cloned().is_some_and(|request| !self.seat(id, &request, bytes, now)) {
+            self.turn_away(id, now);
+        }
+    }
+
+    /// Says whether the request's class had space for it.
+    fn seat(&mut self, id: u64, request: &Request, bytes: u64, now: Time) -> bool {
+        let elsewhere = self.member.backlog_elsewhere(&mut self.shared, &request.class.name);
+        loop {
+            match self.room.space(request, bytes, elsewhere) {
+                Space::Free => break self.room.enter(id, request, bytes),
+                Space::After(other) => self.turn_away(other, now),
+                Space::Full => return false,
+            }
+        }
+        true
+    }
+
+    fn turn_away(&mut self, id: u64, now: Time) {
+        if let Some(request) = self.leave(id, now) {
+            let refusal = queue_full(&request);
+            self.actions.push_back(Action::Refuse(id, request, refusal));
+        }
+    }
+
+    /// A waiting request's caller has gone.
+    pub fn leave(&mut self, id: u64, now: Time) -> Option<Request> {
+        self.room.leave(id);
+        if let Some(request) = self.asked.remove(&id) {
+            self.actions.push_back(Action::Withdraw(id));
+            return Some(request);
+        }
+        let (cx, shared, queue) = self.parts(now);
+        queue.remove(shared, id, &cx)
+    }
+
+    fn conclude(&mut self, id: u64, admission: Admission, now: Time) {
+        match admission {
+            Admission::Granted(request, reservation, grant) => {
+                self.post_debits(&request, &reservation, &grant, now);
+                self.go(id, request, reservation, grant, now);
+            }
+            Admission::Refused(request, refusal) => {
+                self.room.leave(id);
+                self.actions.push_back(Action::Refuse(id, request, refusal));
+            }
+            Admission::Short(request) => self.ask(id, request, false, now),
+        }
+    }
+
+    fn go(&mut self, id: u64, request: Request, reservation: Reservation, grant: Grant, now: Time) {
+        self.room.leave(id);
+        self.actions.push_back(Action::Go(id, Flight { request, grant, sent: now, reservation, answer: None }));
+    }
+
+    fn post_debits(&mut self, request: &Request, reservation: &Reservation, grant: &Grant, now: Time) {
+        let Some(target) = request.target(grant.target).filter(|_| self.allowance(now) == Allowance::Leased) else {
+            return;
+        };
+        for (scope, _) in reservation.parts() {
+            let owners = request.stake(scope).owners();
+            if scope.level.is_provider() || !owners.is_empty() {
+                let scale = if scope.level.is_provider() { Scale::provider(target) } else { Scale::plain(target) };
+                // With no share to debit, only the priority is news.
+                let amounts =
+                    if owners.is_empty() { Default::default() } else { scale.cost(&request.demand, target).expected };
+                let (key, priority) = (scope.key.clone(), request.class.priority);
+                self.outbox.debit(Debit { key, priority, owners: owners.into_vec(), amounts });
+            }
+        }
+    }
+
+    fn ask(&mut self, id: u64, request: Request, with_policy: bool, now: Time) {
+        let source = &self.policy.source;
+        let ticket = Ticket {
+            proxy: self.link.proxy,
+            policy: PolicyRef { digest: source.digest, json: with_policy.then(|| source.json.clone()) },
+            caller: request.caller.key.clone(),
+            user: request.user,
+            class: request.class.name.clone(),
+            profile: request.profile.name.clone(),
+            demand: request.demand.clone(),
+            waited: now - request.arrived,
+            patience: request.deadline - now,
+        };
+        self.asked.insert(id, request);
+        self.actions.push_back(Action::Ask(id, ticket));
+    }
+
+    /// The sidecar's verdict on a ticket; `None` if the call failed.
+    pub fn verdict(&mut self, id: u64, verdict: Option<Verdict>, now: Time) {
+        if let Some(Verdict::Granted { id: granted, .. }) = &verdict {
+            self.outbox.redeemed.push(*granted);
+        }
+        let Some(request) = self.asked.remove(&id) else { return };
+        match verdict {
+            Some(Verdict::Granted { grant, .. }) if !self.is_outdated(&request, &grant, now) => {
+                let (cx, shared) = self.circumstances(now);
+                let takes = grant.shadow.is_none();
+                let taken =
+                    takes.then(|| Reservation::take(shared, &request, grant.target, None, false, &cx)).flatten();
+                self.go(id, request, taken.map(|(reservation, _)| reservation).unwrap_or_default(), grant, now);
+            }
+            Some(Verdict::Refused(refusal)) => {
+                let had_no_seat =
+                    !self.room.has(id) && refusal.retry_after.is_some_and(|it| it <= request.class.max_wait);
+                let refusal = if had_no_seat { queue_full(&request) } else { refusal };
+                self.conclude(id, Admission::Refused(request, refusal), now);
+            }
+            Some(Verdict::UnknownPolicy) => self.ask(id, request, true, now),
+            // By this time the leases would have run out, had the sidecar gone.
+            _ if now > request.deadline + LEASE_LIFE + LEASE_LIFE => {
+                let refusal = Refusal {
+                    retry_after: Some(Span::SECOND),
+                    ..Refusal::new(Decision::RejectedLocally, Limiter::Sidecar)
+                };
+                self.conclude(id, Admission::Refused(request, refusal), now);
+            }
+            _ => {
+                self.outbox.urgent = true;
+                self.asked.insert(id, request);
+                self.to_ask_again.insert((now + ASK_AGAIN, id));
+            }
+        }
+    }
+
+    fn is_outdated(&mut self, request: &Request, grant: &Grant, now: Time) -> bool {
+        let is_closed = |target: &Target| {
+            let account = &target.model.account;
+            self.shared.refresh();
+            [&target.scope, &account.scope].iter().any(|scope| {
+                self.shared.apply(&scope.key, |record| {
+                    let is_closed =
+                        record.health.closed(now).is_some() || record.health.without_keys(&account.keys, now).is_some();
+                    Step::Keep(is_closed && now - record.cooled_at < FRESH_FAILURE)
+                })
+            })
+        };
+        request.target(grant.target).map(is_closed).is_none_or(|closed| closed && !grant.probe && !self.policy.shadow)
+    }
+
+    /// The sidecar's reply to a report; `None` if the call failed.
+    pub fn synced(&mut self, reply: Option<Reply>, now: Time) {
+        self.post();
+        self.shared.now = now;
+        self.reporter.answered(&mut self.shared, reply, now);
+        self.shared.written.clear();
+        self.link = self.shared.get(LINK);
+    }
+
+    /// Call this every 10 ms.
+    pub fn tick(&mut self, now: Time) {
+        self.member.beat(&mut self.shared, &self.room.backlogs, now);
+        if self.policy.sidecar().is_some() {
+            self.link = self.shared.get(LINK);
+            self.follow_overrides(now);
+            self.follow_link(now);
+        }
+        if !self.queue.is_empty() {
+            let mut decided = Vec::new();
+            let (cx, shared, queue) = self.parts(now);
+            queue.tick(shared, &cx, &mut decided);
+            decided.into_iter().for_each(|(id, admission)| self.conclude(id, admission, now));
+        }
+        self.post();
+        if self.policy.sidecar().is_some() {
+            let allowance = self.allowance(now);
+            let cx = Context {
+                now,
+                allowance,
+                holder: self.member.holder,
+                living: &self.member.living,
+                defers_charges: false,
+            };
+            self.actions
+                .extend(self.reporter.poll(&mut self.shared, &self.link, &self.policy, &cx).map(Action::Report));
+        }
+    }
+
+    /// Hands this worker's changes to the reporter.
+    pub fn post(&mut self) {
+        let mut own = std::mem::take(&mut self.outbox);
+        if self.policy.sidecar().is_none() {
+            return self.shared.written.clear();
+        }
+        own.changed.extend(self.shared.written.drain(..));
+        if !own.is_empty() {
+            self.shared.update(OUTBOX, |outbox: &mut Outbox| {
+                outbox.add(&own);
+                Step::Write(())
+            });
+        }
+    }
+
+    fn follow_overrides(&mut self, now: Time) {
+        if self.revision == self.link.revision || self.policy.sidecar().is_none() {
+            return;
+        }
+        self.revision = self.link.revision;
+        let overrides = serde_json::from_str::<Overrides>(&self.shared.get::<String>(OVERRIDES));
+        if let Some(policy) = overrides.ok().and_then(|overrides| self.policy.with_overrides(&overrides).ok()) {
+            self.policy = Arc::new(policy);
+            self.resubmit_queued(now);
+        }
+    }
+
+    /// Moves waiting requests to wherever they are decided now.
+    fn follow_link(&mut self, now: Time) {
+        if self.allowance(now) != Allowance::Leased {
+            self.to_ask_again.clear();
+            for (id, request) in std::mem::take(&mut self.asked) {
+                self.actions.push_back(Action::Withdraw(id));
+                self.resubmit(id, request, now);
+            }
+            return;
+        }
+        self.resubmit_queued(now);
+        while let Some(&(_, id)) = self.to_ask_again.first().filter(|(due, _)| *due <= now) {
+            self.to_ask_again.pop_first();
+            if let Some(request) = self.asked.remove(&id) {
+                self.resubmit(id, request, now);
+            }
+        }
+    }
+
+    fn resubmit_queued(&mut self, now: Time) {
+        let (cx, shared, queue) = self.parts(now);
+        queue.drain(shared, &cx).into_iter().for_each(|(id, request)| self.resubmit(id, request, now));
+    }
+
+    fn resubmit(&mut self, id: u64, request: Request, now: Time) {
+        let Some(request) = request.under(&self.policy) else {
+            let refusal = Refusal::withdrawn(request.caller.key.clone());
+            return self.conclude(id, Admission::Refused(request, refusal), now);
+        };
+        let shadow = self.policy.shadow;
+        let (cx, shared, queue) = self.parts(now);
+        if let Some(admission) = queue.submit(shared, id, request, shadow, &cx) {
+            self.conclude(id, admission, now);
+        }
+    }
+}
+
+fn queue_full(request: &Request) -> Refusal {
+    Refusal {
+        scope: Some(request.class.scope.key.clone()),
+        retry_after: Some(request.class.max_wait.min(Span::seconds(5))),
+        fallback_allowed: request.may_fall_back(),
+        ..Refusal::new(Decision::RejectedLocally, Limiter::QueueFull)
+    }
+}

@@ -4,6 +4,7 @@ mod commands;
 mod envoy;
 mod gateway;
 mod load;
+mod operate;
 mod secret;
 mod signals;
 
@@ -27,6 +28,8 @@ enum Command {
     Check(check::Args),
     /// Run Envoy with the filter on loopback, and reload the policy when it changes.
     Up(up::Args),
+    /// Run the quota service that gives several Envoys one count.
+    Sidecar(operate::sidecar::Args),
     /// Print Envoy's configuration for a policy.
     Envoy(render::Args),
     /// Write the filter's WebAssembly module to a file.
@@ -61,6 +64,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Up(args) => up::run(args).await,
+        Command::Sidecar(args) => operate::sidecar::run(args).await,
         Command::Envoy(args) => render::run(args),
         Command::Module(args) => render::write_module(args),
         Command::Key(command) => key::run(command),

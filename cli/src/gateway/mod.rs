@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use crate::envoy::{self, Site};
+use crate::operate::embedded::Embedded;
 use admin::Admin;
 use process::Envoy;
 use xds::Xds;
@@ -43,13 +44,13 @@ pub struct Gateway {
     admin: Admin,
     xds: Xds,
     site: Site,
-    reports_usage: bool,
+    embedded: Option<Embedded>,
     _folder: TempDir,
 }
 
 impl Gateway {
     /// Returns once requests are served.
-    pub async fn start(policy: &Policy, options: Options) -> Result<Gateway> {
+    pub async fn start(policy: &Policy, mut options: Options) -> Result<Gateway> {
         let listen = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
         // Envoy binds with SO_REUSEPORT, so it would silently share a port with another Envoy.
         TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}; choose another --port"))?;
@@ -64,39 +65,53 @@ impl Gateway {
             access_log: options.access_log.clone(),
         };
         fs::write(&site.module, envoy::filter::MODULE)?;
-        let (xds, bootstrap) = Xds::create(folder.path(), envoy::bootstrap(policy, &site))?;
+        let mut embedded = match policy.sidecar() {
+            Some(_) => None,
+            None => Some(Embedded::start(policy, &options.data).await?),
+        };
+        options.environment.extend(embedded.as_ref().map(Embedded::variable));
+        let (xds, bootstrap) = Xds::create(folder.path(), bootstrap(policy, &site, embedded.as_ref())?)?;
 
         let admin_file = folder.path().join("admin-address");
         let mut envoy = Envoy::spawn(&bootstrap, &admin_file, &options)?;
         let serving = async {
             let admin = Admin::once_ready(&admin_file).await?;
             xds::check_accepted(&admin).await?;
+            if let Some(embedded) = &mut embedded {
+                embedded.first_sync().await?;
+            }
             anyhow::Ok((admin.gateway_address().await?, admin))
         };
         let (address, admin) = tokio::select! {
             serving = timeout(PATIENCE, serving) => serving.context("Envoy did not get ready")??,
             error = envoy.exited() => return Err(error),
         };
-        Ok(Gateway { address, envoy, admin, xds, site, reports_usage: policy.sidecar().is_some(), _folder: folder })
+        Ok(Gateway { address, envoy, admin, xds, site, embedded, _folder: folder })
     }
 
     /// What it serves, and where.
     pub fn links(&self) -> String {
-        let links = [("gateway", format!("http://{}", self.address)), ("envoy admin", self.admin.url.clone())];
-        links.map(|(name, url)| format!("{name:<12} {url}\n")).concat()
+        let links = [
+            ("gateway", Some(format!("http://{}", self.address))),
+            ("dashboard", self.embedded.as_ref().map(Embedded::dashboard)),
+            ("envoy admin", Some(self.admin.url.clone())),
+        ];
+        links.into_iter().filter_map(|(name, url)| Some(format!("{name:<12} {}\n", url?))).collect()
     }
 
     /// Counts, connections and running streams carry over. On an error the old policy stays in force.
     pub async fn reload(&mut self, policy: &Policy) -> Result<()> {
-        let update = self.xds.update(envoy::bootstrap(policy, &self.site), &self.admin);
-        timeout(PATIENCE, update).await.context("Envoy did not take the update")??;
-        self.reports_usage = policy.sidecar().is_some();
-        Ok(())
+        let update = self.xds.update(bootstrap(policy, &self.site, self.embedded.as_ref())?, &self.admin);
+        timeout(PATIENCE, update).await.context("Envoy did not take the update")?
     }
 
-    /// Returns only if Envoy ends by itself.
+    /// Returns only if Envoy or the embedded sidecar ends by itself.
     pub async fn failed(&mut self) -> Error {
-        self.envoy.exited().await
+        let Some(embedded) = &mut self.embedded else { return self.envoy.exited().await };
+        tokio::select! {
+            error = self.envoy.exited() => error,
+            error = embedded.failed() => error,
+        }
     }
 
     /// Takes no more connections, and waits up to `limit` for the running requests.
@@ -110,15 +125,25 @@ impl Gateway {
 
     /// Asks Envoy to quit, so that it flushes its logs, before it insists.
     pub async fn stop(mut self) -> Result<()> {
-        if self.reports_usage {
-            sleep(LAST_REPORT).await;
-        }
+        sleep(LAST_REPORT).await;
         let _ = timeout(TIME_TO_QUIT, async { tokio::join!(self.admin.quit(), self.envoy.exited()) }).await;
-        self.envoy.kill().await
+        self.envoy.kill().await?;
+        match self.embedded {
+            Some(embedded) => embedded.stop().await,
+            None => Ok(()),
+        }
     }
 }
 
-/// A folder of this run's own, so that several can share `data`.
+fn bootstrap(policy: &Policy, site: &Site, embedded: Option<&Embedded>) -> Result<serde_json::Value> {
+    let Some(embedded) = embedded else {
+        ensure!(policy.sidecar().is_some(), "going over to the embedded sidecar needs a restart");
+        return Ok(envoy::bootstrap(policy, site));
+    };
+    Ok(envoy::bootstrap(&embedded.named_in(policy)?, site))
+}
+
+/// A folder of this run's own, which goes when it ends.
 fn run_folder(data: &Path) -> Result<TempDir> {
     fs::create_dir_all(data)?;
     Ok(TempDir::with_prefix_in("run-", data.canonicalize()?)?)

@@ -1,0 +1,4 @@
+//! Running and operating the sidecar.
+
+pub mod embedded;
+pub mod sidecar;

@@ -7,12 +7,16 @@ pub const RETRY_HEADER: &str = "x-sluice-retry";
 
 /// Stamped by the outer hop: the same for every attempt of one request.
 pub const HOP_ID_HEADER: &str = "x-sluice-hop-id";
-/// Stamped by the outer hop: the URI names in the peer's certificate.
+/// Stamped by the outer hop: the URI names, the DNS names and the subject of the peer's certificate.
 pub const HOP_PRINCIPAL_HEADER: &str = "x-sluice-hop-principal";
+pub const PRINCIPAL_SEPARATOR: &str = "|";
 /// Stamped by the outer hop: the verified JWT claims, as JSON.
 pub const HOP_CLAIMS_HEADER: &str = "x-sluice-hop-claims";
 /// Starts every stamped value. Envoy keeps the caller's header when the value to overwrite it with is empty.
 pub const HOP_PREFIX: &str = "v=";
+
+/// Answered without a credential: 200 once the proxy can admit requests, 503 while it waits for the sidecar.
+pub const READY_PATH: &str = "/sluice/ready";
 
 /// The filter state, `wasm.sluice`, that holds one JSON object for the access log.
 pub const LOG_PROPERTY: &str = "sluice";

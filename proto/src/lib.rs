@@ -24,6 +24,8 @@ pub const SERVICE: &str = "sluice.v1.Quota";
 pub const SYNC: &str = "Sync";
 /// `Ticket` to `Verdict`.
 pub const ADMIT: &str = "Admit";
+/// `Withdrawal` to an empty message.
+pub const WITHDRAW: &str = "Withdraw";
 /// `UsageBatch` to an empty message.
 pub const RECORD: &str = "Record";
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sluice_governor::admission::{Amounts, Demand, Input, Output};
 use sluice_governor::fleet::{
     Debit, Extent, GaugeLease, GaugeReport, News, Outcome, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced,
-    Ticket, Verdict,
+    Ticket, Verdict, Withdrawal,
 };
 use sluice_governor::ledger::{BenchedKey, Cooldown, Health, Slot};
 use sluice_governor::policy::{GaugeId, Period};
@@ -34,7 +34,8 @@ structs! {
     Cooldown { cause, since, until }
     BenchedKey { name, until }
 
-    Ticket { proxy, policy, caller, user, class, profile, demand, waited, patience }
+    Ticket { proxy, id, policy, caller, user, class, profile, demand, waited, patience }
+    Withdrawal { proxy, ticket }
     Demand { api, count_only, inputs, output, duration, needs, conversation, pinned, moved, tried, seed }
     Input { tokens, certain, characters, cached }
     Output { cap, choices, p95, mean }

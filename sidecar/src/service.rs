@@ -1,10 +1,10 @@
 //! The gRPC service that proxies call.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use sluice_governor::Policy;
-use sluice_governor::fleet::{PolicyRef, Report, Ticket};
+use sluice_governor::fleet::{PolicyRef, Report, Ticket, Withdrawal};
 use sluice_governor::usage::UsageBatch;
 use sluice_proto::v1::quota_server::Quota;
 use sluice_proto::{SERVICE, v1};
@@ -22,7 +22,8 @@ const RECORD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Service {
     handle: Handle,
-    calls: AtomicU64,
+    /// Numbers a call by its proxy and ticket.
+    calls: RandomState,
     /// Locked while a policy is parsed, so that a fleet which sends the same one costs one parse. It holds the digest
     /// of the last invalid one, and its fault.
     invalid_policy: Mutex<Option<(u64, Status)>>,
@@ -36,7 +37,7 @@ impl From<Error> for Status {
 
 impl Service {
     pub fn new(handle: Handle) -> Service {
-        Service { handle, calls: AtomicU64::new(0), invalid_policy: Mutex::new(None) }
+        Service { handle, calls: RandomState::new(), invalid_policy: Mutex::new(None) }
     }
 
     /// Takes in the policy's text, if a message brings one.
@@ -80,7 +81,7 @@ impl Quota for Service {
     async fn admit(&self, request: Request<v1::Ticket>) -> Result<Response<v1::Verdict>, Status> {
         let mut ticket = Ticket::try_from(request.into_inner())?;
         self.learn(&mut ticket.policy).await?;
-        let call = self.calls.fetch_add(1, Relaxed);
+        let call = self.calls.hash_one(Withdrawal { proxy: ticket.proxy, ticket: ticket.id });
         let answer = self.handle.term()?.ask(call, ticket, self.handle.now());
         let verdict = match answer {
             Ok(verdict) => verdict,
@@ -92,6 +93,12 @@ impl Quota for Service {
             }
         };
         Ok(Response::new((&verdict).into()))
+    }
+
+    async fn withdraw(&self, request: Request<v1::Withdrawal>) -> Result<Response<v1::Empty>, Status> {
+        let call = self.calls.hash_one(Withdrawal::try_from(request.into_inner())?);
+        self.handle.term()?.withdraw(call, self.handle.now());
+        Ok(Response::new(v1::Empty {}))
     }
 
     async fn record(&self, request: Request<v1::UsageBatch>) -> Result<Response<v1::Empty>, Status> {

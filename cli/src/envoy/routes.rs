@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use sluice_governor::spec::IdentityMethod;
 use sluice_governor::wiring::{
-    CLUSTER_HEADER, HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, RETRY_HEADER,
+    CLUSTER_HEADER, HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, PRINCIPAL_SEPARATOR,
+    RETRY_HEADER,
 };
 use sluice_governor::{Policy, Span};
 
@@ -28,10 +29,12 @@ const STEERING_HEADERS: [&str; 8] = [
 /// The outer hop: stamps the request's id and these `identities`, and retries when the filter asks.
 pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
     let claims = format!("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:{})%", policy.identities.jwt_metadata);
+    let principal = ["URI_SAN", "DNS_SAN", "SUBJECT"].map(|name| format!("%DOWNSTREAM_PEER_{name}%"));
+    let principal = principal.join(PRINCIPAL_SEPARATOR);
     let mut stamps = vec![stamp(HOP_ID_HEADER, "%UNIQUE_ID%")];
     let mut removed = STEERING_HEADERS.to_vec();
     for (method, header, value) in [
-        (IdentityMethod::Principal, HOP_PRINCIPAL_HEADER, "%DOWNSTREAM_PEER_URI_SAN%"),
+        (IdentityMethod::Principal, HOP_PRINCIPAL_HEADER, &principal),
         (IdentityMethod::Jwt, HOP_CLAIMS_HEADER, &claims),
     ] {
         match identities.contains(&method) {

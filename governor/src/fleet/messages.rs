@@ -157,6 +157,8 @@ pub struct GaugeLease {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ticket {
     pub proxy: u64,
+    /// Unique within its proxy.
+    pub id: u64,
     pub policy: PolicyRef,
     /// The key of a tenant, team or API key.
     pub caller: Key,
@@ -168,6 +170,13 @@ pub struct Ticket {
     pub waited: Span,
     /// How much longer it may wait.
     pub patience: Span,
+}
+
+/// A ticket whose request no longer waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Withdrawal {
+    pub proxy: u64,
+    pub ticket: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -135,7 +135,8 @@ impl Identities {
         })
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    /// Whether everybody may call.
+    pub fn is_open(&self) -> bool {
         self.methods.contains(&IdentityMethod::None)
     }
 

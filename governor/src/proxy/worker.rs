@@ -13,7 +13,7 @@ use super::{Flight, SharedData, SharedLedger};
 use crate::admission::{Admission, Queue, Request, Reservation, Scale};
 use crate::fleet::{Debit, LEASE_LIFE, PolicyRef, Reply, Report, Ticket, Verdict};
 use crate::ledger::{Allowance, Context, Ledger, Step};
-use crate::policy::{Rollout, Target};
+use crate::policy::{Class, Rollout, Target};
 use crate::{Decision, Grant, Limiter, Overrides, Policy, Refusal, Span, Time};
 
 /// How soon a ticket that got no verdict is sent again.
@@ -48,6 +48,8 @@ pub struct Worker<S> {
     /// Requests that the sidecar decides on, and those among them that are to be put to it again.
     asked: BTreeMap<u64, Request>,
     to_ask_again: BTreeSet<(Time, u64)>,
+    /// How many tickets it has made.
+    tickets: u64,
     room: WaitingRoom,
     actions: VecDeque<Action>,
 }
@@ -74,6 +76,7 @@ impl<S: SharedData> Worker<S> {
             queue,
             asked,
             to_ask_again,
+            tickets: 0,
             room,
             actions,
         };
@@ -95,9 +98,18 @@ impl<S: SharedData> Worker<S> {
         self.link.rollouts.iter().find(|(id, _)| *id == rollout.id).map_or(0.0, |(_, part)| *part)
     }
 
-    /// How many requests wait in each class.
-    pub fn waiting(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
-        self.room.backlogs.iter().map(|(class, backlog)| (class, backlog.requests))
+    /// Random, and the same for all workers of this start of the proxy.
+    pub fn proxy_id(&self) -> u64 {
+        self.link.proxy
+    }
+
+    /// How many requests wait in each class, in all workers.
+    pub fn waiting(&mut self) -> Vec<(Arc<str>, u64)> {
+        let waiting = |class: &Arc<Class>| {
+            let own = self.room.backlogs.get(&class.name).copied().unwrap_or_default();
+            (class.name.clone(), own.plus(self.member.backlog_elsewhere(&mut self.shared, &class.name)).requests)
+        };
+        self.policy.classes.iter().map(waiting).collect()
     }
 
     pub fn allowance(&mut self, now: Time) -> Allowance {
@@ -214,8 +226,10 @@ impl<S: SharedData> Worker<S> {
 
     fn ask(&mut self, id: u64, request: Request, with_policy: bool, now: Time) {
         let source = &self.policy.source;
+        self.tickets += 1;
         let ticket = Ticket {
             proxy: self.link.proxy,
+            id: (self.member.holder << 40) ^ self.tickets,
             policy: PolicyRef { digest: source.digest, json: with_policy.then(|| source.json.clone()) },
             caller: request.caller.key.clone(),
             user: request.user,

@@ -1,0 +1,88 @@
+//! What a request presents of who it is, on either wiring.
+
+use serde_json::Value;
+use sluice_dialects::{Header, query_key};
+use sluice_governor::Policy;
+use sluice_governor::policy::Credentials;
+use sluice_governor::wiring::{
+    HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, PRINCIPAL_SEPARATOR,
+};
+
+use crate::headers::{self, Headers};
+use crate::host;
+
+const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
+
+pub struct Presented<'a> {
+    headers: &'a [Header<'a>],
+    key_in_query: Option<String>,
+    jwt_metadata: &'a str,
+    /// The outer hop's id for the request, if that is where it comes from.
+    pub hop_id: Option<&'a [u8]>,
+}
+
+impl<'a> Presented<'a> {
+    pub fn new(policy: &'a Policy, headers: &'a [Header<'a>], path: &str) -> Presented<'a> {
+        // Anybody can send the hop's headers, but only the outer hop connects from inside Envoy.
+        let is_internal = || host::property(&["source", "address"]).is_some_and(|it| it.starts_with(b"envoy://"));
+        Presented {
+            headers,
+            key_in_query: query_key(path),
+            jwt_metadata: &policy.identities.jwt_metadata,
+            hop_id: headers::find(headers, HOP_ID_HEADER).filter(|_| policy.failover && is_internal()),
+        }
+    }
+
+    fn stamped(&self, name: &str) -> Option<&'a str> {
+        headers::text(self.headers, name)?.strip_prefix(HOP_PREFIX)
+    }
+
+    fn stamped_claim(&self, path: &[&str]) -> Option<Vec<String>> {
+        let claims: Value = serde_json::from_str(self.stamped(HOP_CLAIMS_HEADER)?).ok()?;
+        let claim = path.iter().try_fold(&claims, |object, name| object.get(name))?;
+        let values = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);
+        Some(values.iter().filter_map(Value::as_str).map(String::from).collect())
+    }
+
+    fn own_claim(&self, path: &[&str]) -> Option<Vec<String>> {
+        let claims = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn", self.jwt_metadata];
+        let claim = Headers(host::property(&[&claims, path].concat())?);
+        // A list comes as pairs with empty values, and a string as it is.
+        let items = claim.list();
+        let values =
+            if items.is_empty() { vec![claim.0.as_slice()] } else { items.iter().map(|item| item.0).collect() };
+        Some(values.into_iter().filter_map(|value| str::from_utf8(value).ok()).map(String::from).collect())
+    }
+}
+
+impl Credentials for Presented<'_> {
+    fn api_keys(&self) -> impl Iterator<Item = &[u8]> {
+        let scheme_and_token = headers::find(self.headers, "authorization").and_then(|it| it.split_at_checked(7));
+        let bearer = scheme_and_token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|it| it.1);
+        let others = KEY_HEADERS.iter().filter_map(|name| headers::find(self.headers, name));
+        let all = bearer.into_iter().chain(others).chain(self.key_in_query.as_ref().map(String::as_bytes));
+        all.map(<[u8]>::trim_ascii)
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        // With two values, one may be the caller's own.
+        let mut values = self.headers.iter().filter(|(known, _)| *known == name.as_bytes());
+        values.next().filter(|_| values.next().is_none()).and_then(|(_, value)| str::from_utf8(value).ok())
+    }
+
+    fn claim(&self, name: &str) -> Vec<String> {
+        let at = |path: &[&str]| if self.hop_id.is_some() { self.stamped_claim(path) } else { self.own_claim(path) };
+        // A claim's own name may hold dots, as a URL does.
+        at(&[name]).or_else(|| at(&name.split('.').collect::<Vec<_>>())).unwrap_or_default()
+    }
+
+    fn principal(&self) -> Option<String> {
+        if self.hop_id.is_none() {
+            let names = ["uri_san_peer_certificate", "dns_san_peer_certificate", "subject_peer_certificate"];
+            return names.iter().find_map(|name| host::text_property(&["connection", name]));
+        }
+        let mut parts = self.stamped(HOP_PRINCIPAL_HEADER)?.splitn(3, PRINCIPAL_SEPARATOR);
+        let first_name = parts.by_ref().take(2).filter_map(|names| names.split(',').next()).find(|it| !it.is_empty());
+        first_name.or_else(|| parts.next().filter(|subject| !subject.is_empty())).map(String::from)
+    }
+}

@@ -1,0 +1,87 @@
+//! One request and its reply, on their way through the filter.
+
+use std::sync::Arc;
+
+use sluice_dialects::{Call, Envelope, Outline, Reader};
+use sluice_governor::Time;
+use sluice_governor::policy::{Caller, Class};
+use sluice_governor::proxy::{Flight, Sketch};
+
+use crate::attempts::Trail;
+use crate::headers::Headers;
+
+pub struct Exchange {
+    /// Its stream's context.
+    pub id: u32,
+    pub envelope: Envelope,
+    pub trail: Trail,
+    pub stage: Stage,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every exchange reaches the largest, in the same allocation")]
+pub enum Stage {
+    /// Its headers are held while its body comes in.
+    Reading(Reading),
+    /// The governor has it. Its body stays in Envoy's buffer.
+    Waiting(Waiting),
+    Sent(Sent),
+    /// It has been answered and accounted for. Whatever else Envoy calls back with passes untouched.
+    Over,
+}
+
+pub struct Reading {
+    pub call: Call,
+    pub headers: Headers,
+    pub caller: Arc<Caller>,
+    pub class: Arc<Class>,
+    /// A hash of the end user's name, if the headers tell it.
+    pub user: Option<u64>,
+    pub is_gzip: bool,
+    pub buffered: usize,
+    /// How much of the request Envoy had when the headers came, while its wiring is in doubt.
+    pub size_at_headers: Option<Vec<u8>>,
+}
+
+pub struct Waiting {
+    pub headers: Headers,
+    pub outline: Outline,
+    pub sketch: Sketch,
+    pub body_len: usize,
+}
+
+pub struct Sent {
+    pub flight: Flight,
+    pub sketch: Sketch,
+    pub stream: bool,
+    pub hide_usage: bool,
+    /// When the provider last sent anything, and when its stream must end.
+    pub heard_at: Time,
+    pub ends_by: Time,
+    pub reply: Reply,
+}
+
+pub enum Reply {
+    Awaited,
+    /// A success, which is read as it passes.
+    Passing {
+        headers: Headers,
+        reader: Box<Reader>,
+    },
+    /// An error, which is held until its body tells what to make of it.
+    Held {
+        status: u16,
+        headers: Headers,
+        buffered: usize,
+    },
+}
+
+impl Exchange {
+    pub fn is_sent(&self) -> bool {
+        matches!(self.stage, Stage::Sent(_))
+    }
+
+    /// Takes the stage out, leaving it over unless another is put in.
+    pub fn take_stage(&mut self) -> Stage {
+        std::mem::replace(&mut self.stage, Stage::Over)
+    }
+}

@@ -1,0 +1,169 @@
+//! The filter's state in one worker, and what it does on every tick.
+
+use std::cell::OnceCell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use sluice_dialects::Family;
+use sluice_governor::proxy::{Action, Forecasts, Worker};
+use sluice_governor::usage::Tally;
+use sluice_governor::{Kind, Policy, Span, Time};
+use sluice_tokens::Counter;
+
+use crate::attempts::Trails;
+use crate::exchange::Stage;
+use crate::host;
+use crate::metrics::Metrics;
+use crate::plugin::Exchanges;
+use crate::secrets::Secrets;
+use crate::sidecar::{Courier, Sidecar};
+
+pub const TICK_MILLIS: u32 = 10;
+/// How often time-outs are looked for, and counts are passed on to metrics and the sidecar.
+const ROUND: Span = Span(250);
+
+/// What a worker keeps through updates of the policy.
+pub struct Vm {
+    pub counter: Counter,
+    pub families: HashMap<(Kind, Arc<str>), Family>,
+    pub forecasts: Forecasts,
+    pub trails: Trails,
+    /// The requests that ended since the last round.
+    pub tally: Tally,
+    pub metrics: Metrics,
+    pub courier: Courier,
+    pub random: fastrand::Rng,
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
+impl Vm {
+    pub fn new() -> Vm {
+        Vm {
+            counter: Counter::default(),
+            families: HashMap::default(),
+            forecasts: Forecasts::default(),
+            trails: Trails::default(),
+            tally: Tally::default(),
+            metrics: Metrics::default(),
+            courier: Courier::new(random()),
+            random: fastrand::Rng::with_seed(random()),
+        }
+    }
+}
+
+/// One version of the policy in one worker, and the requests that it serves.
+pub struct Gateway {
+    pub core: Core,
+    pub exchanges: Exchanges,
+}
+
+pub struct Core {
+    pub worker: Worker<host::Shared>,
+    pub secrets: Secrets,
+    pub sidecar: Option<Sidecar>,
+    /// A body has reached the filter while it held the headers, so Envoy is wired as it must be.
+    pub is_wired: bool,
+    /// The time of the last tick: exact enough for the age of a stream's last chunk, and free.
+    pub ticked_at: Time,
+    round_at: Time,
+}
+
+impl Core {
+    pub fn new(configuration: &[u8]) -> Result<Core, String> {
+        let text = str::from_utf8(configuration).map_err(|_| "it is not UTF-8 text; give it as a StringValue")?;
+        let policy = Policy::parse(text).map_err(|error| error.to_string())?;
+        if let (None, Some((profile, _))) = (policy.sidecar(), policy.rollouts().next()) {
+            return Err(format!("profiles.{profile}.rollout: its progress is kept by the sidecar, so add `sidecar`"));
+        }
+        let secrets = Secrets::read(&policy)?;
+        let sidecar = policy.sidecar().map(Sidecar::new).transpose()?;
+        let now = host::now();
+        let worker = Worker::new(Arc::new(policy), host::Shared, random(), now);
+        Ok(Core { worker, secrets, sidecar, is_wired: false, ticked_at: now, round_at: now })
+    }
+}
+
+/// All that one callback works with.
+pub struct Filter<'a> {
+    pub core: &'a mut Core,
+    pub vm: &'a mut Vm,
+    /// The stream or root that Envoy called.
+    pub context: u32,
+    now: OnceCell<Time>,
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(core: &'a mut Core, vm: &'a mut Vm, context: u32) -> Filter<'a> {
+        Filter { core, vm, context, now: OnceCell::new() }
+    }
+
+    pub fn now(&self) -> Time {
+        *self.now.get_or_init(host::now)
+    }
+
+    /// Reads the clock again, after work that can take long.
+    pub fn fresh_now(&mut self) -> Time {
+        self.now.take();
+        self.now()
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        self.core.worker.policy()
+    }
+
+    pub fn tick(&mut self, exchanges: &mut Exchanges) {
+        let now = self.now();
+        self.core.ticked_at = now;
+        self.core.worker.tick(now);
+        self.act(exchanges, None);
+        if (self.core.round_at..self.core.round_at + ROUND).contains(&now) {
+            return;
+        }
+        self.core.round_at = now;
+        for exchange in exchanges.values_mut() {
+            match exchange.stage {
+                Stage::Reading(_) if !self.core.is_wired => self.check_wiring(exchange),
+                Stage::Sent(_) => self.check_time(exchange),
+                _ => {}
+            }
+        }
+        host::enter(self.context);
+        self.vm.trails.expire(now);
+        let tally = std::mem::take(&mut self.vm.tally);
+        self.vm.metrics.count(&tally);
+        self.vm.metrics.sample(&mut self.core.worker, now);
+        self.send_usage(tally);
+    }
+
+    /// Carries out what the governor has decided. The stream that is `running` goes on by its callback's result.
+    pub fn act(&mut self, exchanges: &mut Exchanges, running: Option<u32>) {
+        let mut entered = self.context;
+        let mut enter = |id: u32| id == std::mem::replace(&mut entered, id) || host::enter(id);
+        while let Some(action) = self.core.worker.next_action() {
+            match action {
+                Action::Go(id, flight) => match exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
+                    Some(exchange) => {
+                        self.dispatch(exchange, flight);
+                        if exchange.is_sent() && running != Some(exchange.id) {
+                            host::resume_request();
+                        }
+                    }
+                    None => self.give_back(flight),
+                },
+                Action::Refuse(id, request, refusal) => {
+                    if let Some(exchange) = exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
+                        self.refuse(exchange, &request, &refusal);
+                    }
+                }
+                Action::Ask(id, ticket) => self.ask(id, &ticket),
+                Action::Withdraw(id) => self.withdraw(id),
+                Action::Report(report) => self.report(&report),
+            }
+        }
+        enter(self.context);
+    }
+}

@@ -1,0 +1,154 @@
+//! The SDK's contexts. They hold no state of their own: a tick must reach any request, so all of it is the gateway's.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::traits::{Context, HttpContext, RootContext};
+use proxy_wasm::types::{Action, BufferType, ContextType};
+
+use crate::exchange::Exchange;
+use crate::gateway::{Core, Filter, Gateway, TICK_MILLIS, Vm};
+use crate::host;
+
+thread_local! {
+    static VM: RefCell<Vm> = RefCell::new(Vm::new());
+}
+
+#[derive(Clone, Default)]
+struct Handle(Rc<RefCell<Option<Gateway>>>);
+
+impl Handle {
+    /// Runs one callback of `context`. Envoy defers whatever would call back in, so nothing is borrowed already.
+    fn run<R>(&self, context: u32, callback: impl FnOnce(&mut Filter<'_>, &mut Exchanges) -> R) -> Option<R> {
+        VM.with(|vm| {
+            let (mut vm, mut gateway) = (vm.try_borrow_mut().ok()?, self.0.try_borrow_mut().ok()?);
+            let Gateway { core, exchanges } = gateway.as_mut()?;
+            Some(callback(&mut Filter::new(core, &mut vm, context), exchanges))
+        })
+    }
+
+    fn on_grpc_response(&self, context: u32, token: u32, status: u32, size: usize) {
+        self.run(context, |filter, exchanges| {
+            let message = (status == 0).then(|| host::buffer(BufferType::GrpcReceiveBuffer, size));
+            filter.on_sidecar_response(token, status, message.as_deref());
+            filter.act(exchanges, None);
+        });
+    }
+}
+
+pub type Exchanges = foldhash::HashMap<u32, Box<Exchange>>;
+
+pub struct Root {
+    id: u32,
+    gateway: Handle,
+}
+
+impl Root {
+    pub fn new(id: u32) -> Root {
+        Root { id, gateway: Handle::default() }
+    }
+}
+
+impl Context for Root {
+    fn on_grpc_call_response(&mut self, token: u32, status: u32, size: usize) {
+        self.gateway.on_grpc_response(self.id, token, status, size);
+    }
+
+    fn on_done(&mut self) -> bool {
+        self.gateway.run(self.id, |filter, _| filter.core.worker.post());
+        true
+    }
+}
+
+impl RootContext for Root {
+    fn on_configure(&mut self, size: usize) -> bool {
+        match Core::new(&host::buffer(BufferType::PluginConfiguration, size)) {
+            Ok(core) => {
+                self.gateway = Handle(Rc::new(RefCell::new(Some(Gateway { core, exchanges: Exchanges::default() }))));
+                host::tick_every(TICK_MILLIS);
+                true
+            }
+            Err(message) => {
+                log::error!("the policy is refused: {message}");
+                false
+            }
+        }
+    }
+
+    fn on_tick(&mut self) {
+        self.gateway.run(self.id, |filter, exchanges| filter.tick(exchanges));
+    }
+
+    fn get_type(&self) -> Option<ContextType> {
+        Some(ContextType::HttpContext)
+    }
+
+    fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
+        Some(Box::new(Stream { id, gateway: self.gateway.clone() }))
+    }
+}
+
+struct Stream {
+    id: u32,
+    gateway: Handle,
+}
+
+impl Stream {
+    fn on_request(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange)) -> Action {
+        let sent = self.gateway.run(self.id, |filter, exchanges| {
+            step(filter, exchanges.get_mut(&self.id)?);
+            filter.act(exchanges, Some(self.id));
+            exchanges.get(&self.id).filter(|exchange| exchange.is_sent()).map(|_| ())
+        });
+        // Nothing passes that the filter has not rewritten.
+        if sent.flatten().is_some() { Action::Continue } else { Action::Pause }
+    }
+
+    fn on_response(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange) -> Action) -> Action {
+        let action = self.gateway.run(self.id, |filter, exchanges| Some(step(filter, exchanges.get_mut(&self.id)?)));
+        action.flatten().unwrap_or(Action::Continue)
+    }
+}
+
+impl Context for Stream {
+    fn on_grpc_call_response(&mut self, token: u32, status: u32, size: usize) {
+        self.gateway.on_grpc_response(self.id, token, status, size);
+    }
+}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _: usize, ended: bool) -> Action {
+        self.gateway.run(self.id, |filter, exchanges| exchanges.insert(self.id, filter.on_request_headers(ended)));
+        Action::Pause
+    }
+
+    fn on_http_request_body(&mut self, buffered: usize, ended: bool) -> Action {
+        self.on_request(|filter, exchange| filter.on_request_body(exchange, Some(buffered), ended))
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.on_request(|filter, exchange| filter.on_request_body(exchange, None, true))
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, ended: bool) -> Action {
+        self.on_response(|filter, exchange| filter.on_response_headers(exchange, ended))
+    }
+
+    fn on_http_response_body(&mut self, size: usize, ended: bool) -> Action {
+        self.on_response(|filter, exchange| filter.on_response_body(exchange, Some(size), ended))
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Action {
+        self.on_response(|filter, exchange| filter.on_response_body(exchange, None, true))
+    }
+
+    /// Envoy calls this once for every stream, however it ended.
+    fn on_log(&mut self) {
+        self.gateway.run(self.id, |filter, exchanges| {
+            if let Some(mut exchange) = exchanges.remove(&self.id) {
+                filter.on_stream_end(&mut exchange);
+                filter.act(exchanges, None);
+            }
+        });
+    }
+}

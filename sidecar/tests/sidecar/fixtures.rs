@@ -17,8 +17,8 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::servers::Backing;
 
 pub const POLICY: &str = "
-providers: {openai: {accounts: {main: {keys: [KEY], models: {gpt-4o-mini: {rpd: 10}}}}}}
-tenants: {shop: {api_keys: {web: {sha256: a301ed3f2e9c4b7f8d5a6c01b94e72d3f60c85a1e7b24d9c3f8a05e61d7c42b9}}}}
+providers: {openai: {accounts: {main: {keys: [KEY], models: {gpt-4o-mini: {rpd: 10, concurrency: 1}}}}}}
+tenants: {shop: {class: batch, api_keys: {web: {sha256: a301ed3f2e9c4b7f8d5a6c01b94e72d3f60c85a1e7b24d9c3f8a05e61d7c42b9}}}}
 ";
 
 pub async fn eventually(mut check: impl AsyncFnMut() -> bool) {

@@ -38,6 +38,12 @@ need_linters() {
     { cargo clippy --version && cargo fmt --version; } &>/dev/null || rustup component add clippy rustfmt
 }
 
+# The sidecar is tested on a real server, also over TLS.
+need_stores() {
+    need_command redis-server redis-server
+    need_command openssl openssl
+}
+
 need_venv() {
     if [[ ! -x $TOOLS/venv/bin/pip ]]; then
         python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv

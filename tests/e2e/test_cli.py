@@ -250,3 +250,15 @@ class TestUp:
             assert re.match(f"not reloaded.*{reason}", gateway.reload(bad))
             assert gateway.chat().status_code == 200
         assert gateway.reload(policy | {"max_attempts": 2}).startswith("reloaded")
+
+
+def test_the_demo_shows_what_sluice_changes(sluice):
+    output = sluice("demo").stdout
+
+    def without_and_with(label):
+        cells = re.findall(rf"^  {label}  +(\d+).*?  +(\d+)", output, re.MULTILINE)
+        return [(int(without), int(governed)) for without, governed in cells]
+
+    assert re.search(r"^dashboard +http://127\.0\.0\.1:", output, re.MULTILINE)
+    assert [governed * 100 < without for without, governed in without_and_with("provider 429s")] == [True, True]
+    assert [governed > without for without, governed in without_and_with("chat calls served")] == [True]

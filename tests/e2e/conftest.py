@@ -13,6 +13,18 @@ def workspace(tmp_path):
         yield workspace
 
 
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, request):
+    """A workspace that lasts for a whole file, since Envoy is slow to start. Build module-scoped fixtures on it:
+
+    @pytest.fixture(scope="module")
+    def gateway(shared):
+        return Up(shared, {"identity": "none", "providers": {"openai": Simulator(shared, {"a": {}}).entry()}})
+    """
+    with Workspace(tmp_path_factory.mktemp(request.path.stem)) as workspace:
+        yield workspace
+
+
 @pytest.fixture
 def sluice(workspace):
     """`sluice("check", file, stdin="", env={}, check=True)` runs a command to its end."""

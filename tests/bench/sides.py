@@ -1,0 +1,137 @@
+"""The gateways that are compared. Each is real processes on loopback, with one worker."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from harness import ENVOY, free_port
+
+SLUICE = Path(os.environ["SLUICE"])
+YARDSTICK = Path(os.environ["YARDSTICK"])
+PLENTY = {"rpm": 10**12, "tpm": 10**12}
+TYPES = "type.googleapis.com/envoy.extensions"
+
+
+@dataclass
+class Side:
+    port: int
+    pid: int
+    # The embedded sidecar's process.
+    sidecar: int | None = None
+    headers: dict | None = None
+
+
+def cpu_seconds(pid):
+    """Of all its threads, from the scheduler's own count."""
+    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def resident_bytes(pid):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def key(tenant, number=0):
+    return f"sk-sluice-bench-{tenant}-{number}-0123456789abcdef"
+
+
+def _listening(process, port):
+    def accepts():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    process.until(accepts, 300)
+    return port
+
+
+def envoy(workspace, provider_port, yardstick=None, workers=1):
+    """Envoy as a plain proxy, with one of the yardstick's filters or none."""
+    port = free_port()
+    filters = [{"name": "router", "typed_config": {"@type": f"{TYPES}.filters.http.router.v3.Router"}}]
+    if yardstick:
+        config = {
+            "allow_on_headers_stop_iteration": True,
+            "configuration": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": yardstick},
+            "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": str(YARDSTICK)}}},
+        }
+        wasm = {"@type": f"{TYPES}.filters.http.wasm.v3.Wasm", "config": config}
+        filters.insert(0, {"name": "wasm", "typed_config": wasm})
+    route = {"match": {"prefix": "/"}, "route": {"cluster": "provider", "timeout": "0s"}}
+    manager = {
+        "@type": f"{TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager",
+        "stat_prefix": "bench",
+        "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
+        "http_filters": filters,
+    }
+    listener = {
+        "address": {"socket_address": {"address": "127.0.0.1", "port_value": port}},
+        "per_connection_buffer_limit_bytes": 33 << 20,
+        "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}],
+    }
+    endpoint = {"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": provider_port}}}}
+    assignment = {"cluster_name": "provider", "endpoints": [{"lb_endpoints": [endpoint]}]}
+    resources = {"listeners": [listener], "clusters": [{"name": "provider", "load_assignment": assignment}]}
+    bootstrap = workspace.write("envoy.yaml", {"static_resources": resources})
+    process = workspace.start(ENVOY, "-c", bootstrap, "--concurrency", workers, "--disable-hot-restart", "-l", "warn")
+    return Side(_listening(process, port), process.pid)
+
+
+def policy(provider_port, *, failover=True, tenants=1, keys=1, accounts=1):
+    """Every tenant has a share and limits, and so has every account's model."""
+    url = f"http://127.0.0.1:{provider_port}"
+
+    def provider(path, models, count=1):
+        account = {"keys": ["PROVIDER_KEY"], "models": models}
+        return {"url": url + path, "accounts": {f"a{number}": account for number in range(count)}}
+
+    def tenant(name):
+        digests = {f"k{n}": {"sha256": hashlib.sha256(key(name, n).encode()).hexdigest()} for n in range(keys)}
+        return {"share": 0.5 / tenants, "limits": PLENTY, "api_keys": digests}
+
+    return {
+        "failover": failover,
+        "providers": {
+            "openai": provider("/v1", {"gpt-4o-mini": PLENTY}, accounts),
+            "scarce": provider("/v1", {"scarce": {"concurrency": 1}}) | {"kind": "openai"},
+            "anthropic": provider("", {"claude-sonnet-4-5": PLENTY}),
+            "gemini": provider("", {"gemini-2.5-flash": PLENTY}),
+        },
+        "classes": {"batch": {"queue": {"max_requests": 20_000}}},
+        "tenants": {f"t{name}": tenant(name) for name in range(tenants)},
+    }
+
+
+def sluice(workspace, policy, workers=1):
+    """`sluice up`, with its sidecar and metrics."""
+    file, data = workspace.write("sluice.json", json.dumps(policy)), workspace.path("data")
+    options = ["--port", 0, "--workers", workers, "--data", data, "--drain", 0]
+    process = workspace.start(SLUICE, "up", "-c", file, *options, env={"PROVIDER_KEY": "sk-provider"})
+    port = int(process.until_logged(r"gateway +http://[\d.]+:(\d+)")[1])
+    (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return Side(port, int(child), process.pid)
+
+
+def litellm(workspace, provider_port):
+    port = free_port()
+    target = {
+        "model": "openai/gpt-4o-mini",
+        "api_base": f"http://127.0.0.1:{provider_port}/v1",
+        "api_key": "sk-provider",
+    }
+    config = {
+        "model_list": [{"model_name": "gpt-4o-mini", "litellm_params": target | PLENTY}],
+        "general_settings": {"master_key": key(0)},
+    }
+    options = ["--config", workspace.write("litellm.yaml", config), "--host", "127.0.0.1", "--port", port]
+    # It would otherwise fetch its table of prices.
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
+    process = workspace.start(shutil.which("litellm"), *options, env=offline)
+    _listening(process, port)
+    process.until(lambda: httpx.get(f"http://127.0.0.1:{port}/health/liveliness", trust_env=False).is_success)
+    return Side(port, process.pid)

@@ -21,7 +21,7 @@ structs! {
 
     Report { proxy, sequence, now, policy, extent, revision, scopes, redeemed, debits, news }
     ScopeReport { key, born, gauges }
-    GaugeReport { id, spent, held, ceiling, recent }
+    GaugeReport { id, spent, held, ceiling, recent, refunds }
     Slot { expires, amount }
     Debit { key, priority, owners, amounts }
     Amounts { requests, tokens, input_tokens, output_tokens, nano_usd, concurrency }

@@ -188,8 +188,8 @@ impl Scale {
         let (kept, held) = match (self.counting.output, up_front) {
             (OutputRule::CapKept, Some(cap)) => (cap, 0),
             (_, Some(cap)) => (0, cap),
-            // On average a call in flight has generated half of its output.
-            (OutputRule::AsGenerated, _) if demand.output.p95.is_some() => (0, mean.saturating_mul(3) / 4),
+            // On average a call in flight has generated half of its output. A little more is held.
+            (OutputRule::AsGenerated, _) if demand.output.p95.is_some() => (0, mean.saturating_mul(5) / 8),
             _ => (0, demand.output.likely(target)),
         };
         let with_output = |output| Usage { input: sent, cache_read: input.cached, cache_write: 0, output };

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::choice::{Blocked, Choice, Search};
 use super::{Amounts, Request, Reservation, Scale};
-use crate::ledger::{Context, Ledger, Obstacle, Rank, Step};
+use crate::ledger::{Context, Ledger, Obstacle, Rank, Record, Step};
 use crate::policy::{Level, Scope};
 use crate::{Decision, Grant, Limiter, Refusal, Span, Time};
 
@@ -86,8 +86,7 @@ fn line_of(request: &Request, own: Option<&Scope>) -> u64 {
 
 /// The limit of its caller's own that holds a request up, if that is what does.
 fn own_gate(blocked: &Blocked) -> Option<&Arc<Scope>> {
-    let is_own = |gate: &&Arc<Scope>| matches!(gate.level, Level::Tenant | Level::Team | Level::Key | Level::User);
-    blocked.nearest().map(|delay| &delay.gate).filter(is_own)
+    blocked.nearest().map(|delay| &delay.gate).filter(|gate| gate.level.is_callers())
 }
 
 fn attempt(
@@ -161,17 +160,16 @@ impl Queue {
             Attempt::Refused(refusal) => return Some(Admission::Refused(request, refusal)),
             Attempt::Blocked(blocked) => blocked,
         };
-        let waits = cx.now < request.deadline && blocked.soonest() <= request.deadline;
+        // In shadow mode no wait will tell whether the calls in flight give anything back, so none is counted on.
+        let ready = blocked.nearest().filter(|_| shadow).map_or(blocked.soonest(), |delay| delay.obstacle.surely);
+        let waits = cx.now < request.deadline && ready <= request.deadline;
         if waits && !shadow {
             self.join(id, request, &blocked, cx.now);
             return None;
         }
         let refusal = blocked.refusal(&request, Decision::RejectedLocally, cx.now);
-        if let Some(scope) = blocked.nearest().map(|delay| &delay.gate) {
-            ledger.apply(&scope.key, |record| match record.hold_back(&request.stake(scope), cx) {
-                true => Step::Write(()),
-                false => Step::Keep(()),
-            });
+        for scope in blocked.gates(Time::NEVER).iter().map(|delay| &delay.gate) {
+            ledger.apply(&scope.key, |record| Step::of(record.hold_back(&request.stake(scope), cx), ()));
         }
         Some(if shadow {
             wave_through(ledger, request, refusal, waits, cx)
@@ -349,10 +347,8 @@ impl Queue {
         left.for_each(|gate| unmark(ledger, gate, line_id, cx));
         for delay in &gates {
             let (stake, obstacle) = (request.stake(&delay.gate), Obstacle { soonest, ..delay.obstacle });
-            ledger.apply(&delay.gate.key, |record| match record.mark(&stake, request.arrived, line_id, obstacle, cx) {
-                true => Step::Write(()),
-                false => Step::Keep(()),
-            });
+            let mark = |record: &mut Record| Step::of(record.mark(&stake, request.arrived, line_id, obstacle, cx), ());
+            ledger.apply(&delay.gate.key, mark);
         }
         line.gates = gates.iter().map(|delay| delay.gate.clone()).collect();
         self.schedule(line_id, soonest.clamp(cx.now + Span(1), cx.now + LONGEST_NAP));
@@ -361,6 +357,5 @@ impl Queue {
 }
 
 fn unmark(ledger: &mut impl Ledger, gate: &Scope, line: u64, cx: &Context<'_>) {
-    ledger
-        .apply(&gate.key, |record| if record.marks.remove(cx.holder, line) { Step::Write(()) } else { Step::Keep(()) });
+    ledger.apply(&gate.key, |record| Step::of(record.marks.remove(cx.holder, line), ()));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Amounts, Request};
-use crate::ledger::{Allowance, Context, Fit, Holder, Ledger, Record, Step, Taken};
+use crate::ledger::{Allowance, Context, Fit, Holder, Ledger, Record, Step, Taken, Want};
 use crate::policy::{Level, Scope};
 use crate::{Grant, Meter, Remaining, Standing, Time};
 
@@ -30,8 +30,24 @@ pub struct Used {
     pub gradual: bool,
 }
 
-fn tighter(known: Option<Remaining>, new: Option<Remaining>) -> Option<Remaining> {
-    known.into_iter().chain(new).min_by_key(|left| left.remaining)
+/// What one scope gave to a request.
+struct Part {
+    taken: SmallVec<[Taken; 3]>,
+    standing: Standing,
+    probe: bool,
+    key: Option<usize>,
+    requests_left: Option<Remaining>,
+    tokens_left: Option<Remaining>,
+}
+
+impl Part {
+    fn add_to(&self, grant: &mut Grant) {
+        let tighter = |known: Option<Remaining>, new| known.into_iter().chain(new).min_by_key(|left| left.remaining);
+        grant.standing = grant.standing.max(self.standing);
+        grant.probe |= self.probe;
+        grant.requests_left = tighter(grant.requests_left, self.requests_left);
+        grant.tokens_left = tighter(grant.tokens_left, self.tokens_left);
+    }
 }
 
 impl Reservation {
@@ -47,47 +63,51 @@ impl Reservation {
     ) -> Option<(Reservation, Grant)> {
         let target = request.target(index)?;
         let costs = request.costs(target);
-        let keys = target.model.account.keys.len().max(1);
-        let first_key = (request.demand.seed % keys as u64) as usize;
-        let mut reservation = Reservation { sent: cx.now, holder: request.holder, parts: Vec::new(), key: first_key };
+        let key = (request.demand.seed % target.model.account.keys.len().max(1) as u64) as usize;
+        let mut reservation = Reservation { sent: cx.now, holder: request.holder, parts: Vec::new(), key };
         let mut grant = Grant { target: index, ..Grant::default() };
         for scope in request.scopes(target) {
             let want = request.want(scope, target, &costs, line);
-            let took = ledger.apply(&scope.key, |record| {
+            let part = ledger.apply(&scope.key, |record| {
                 record.tidy(scope, cx);
                 let standing = match record.assess(scope, &want, cx) {
-                    Fit::Now(room) => room.standing,
-                    _ if checked => return Step::Keep(None),
+                    Fit::Now(room) if !record.gauges.is_empty() => room.standing,
+                    Fit::Later(_) | Fit::Short | Fit::Never(_) if checked => return Step::Keep(None),
                     _ => Standing::Unshared,
                 };
-                let probe = cx.allowance != Allowance::Leased && record.health.send(cx.now);
-                let is_usable =
-                    |key: &usize| want.keys.get(*key).is_some_and(|it| !record.health.is_benched(it, cx.now));
-                let key = (first_key..keys).chain(0..first_key).find(is_usable);
-                let taken = record.take(scope, &want, request.holder, cx);
-                let is_callers = !matches!(
-                    scope.level,
-                    Level::Organization | Level::Class | Level::Profile | Level::Model | Level::Account
-                );
-                let left = [Meter::Requests, Meter::Tokens]
-                    .map(|meter| is_callers.then(|| record.remaining(scope, meter, cx))?);
-                let standing = if taken.is_empty() { Standing::Unshared } else { standing };
-                let changed = probe || !taken.is_empty();
-                let result = Some((taken, standing, probe, key, left));
-                if changed { Step::Write(result) } else { Step::Keep(result) }
+                let part = reservation.take_part(record, scope, &want, standing, cx);
+                Step::of(part.probe || !part.taken.is_empty(), Some(part))
             });
-            let Some((taken, standing, probe, key, [requests, tokens])) = took else {
+            let Some(part) = part else {
                 reservation.settle(ledger, &Used::default(), cx, |_, _| false);
                 return None;
             };
-            reservation.parts.push((scope.clone(), taken));
-            reservation.key = key.unwrap_or(reservation.key);
-            grant.standing = grant.standing.max(standing);
-            grant.probe |= probe;
-            grant.requests_left = tighter(grant.requests_left, requests);
-            grant.tokens_left = tighter(grant.tokens_left, tokens);
+            part.add_to(&mut grant);
+            reservation.key = part.key.unwrap_or(reservation.key);
+            reservation.parts.push((scope.clone(), part.taken));
         }
         Some((reservation, grant))
+    }
+
+    fn take_part(
+        &self,
+        record: &mut Record,
+        scope: &Scope,
+        want: &Want<'_>,
+        standing: Standing,
+        cx: &Context<'_>,
+    ) -> Part {
+        let taken = record.take(scope, want, self.holder, cx);
+        let left = |meter| scope.level.is_callers().then(|| record.remaining(scope, meter, cx))?;
+        Part {
+            taken,
+            standing,
+            requests_left: left(Meter::Requests),
+            tokens_left: left(Meter::Tokens),
+            key: record.health.usable_key(want.keys, self.key, cx.now),
+            // Under a lease the sidecar picks the probe.
+            probe: cx.allowance != Allowance::Leased && record.health.send(cx.now),
+        }
     }
 
     /// The scopes from which it took anything, with what it took.
@@ -115,7 +135,7 @@ impl Reservation {
                 record.tidy(scope, cx);
                 let heard = scope.level == Level::Model && also(scope, record);
                 record.settle(scope, taken, self.holder, amounts, (self.sent, gradual), cx.now);
-                if heard || !taken.is_empty() { Step::Write(()) } else { Step::Keep(()) }
+                Step::of(heard || !taken.is_empty(), ())
             });
         }
     }

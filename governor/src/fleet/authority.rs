@@ -1,17 +1,17 @@
 //! The sidecar's engine: the fleet's one ledger, and its proxies.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+use super::answer::Rotation;
 use super::books::Book;
-use super::leasing::{Terms, review};
 use super::rollouts::Rollouts;
 use super::tickets::Tickets;
 use super::versions::Versions;
-use super::{Extent, Outcome, Reply, Report, SILENCE, Synced, Verdict};
+use super::{Extent, Outcome, Reply, Report, SILENCE, Verdict};
 use crate::ledger::{Allowance, Context, Holder, Living, MemoryLedger, Record};
 use crate::policy::{Key, Level, Scope};
 use crate::{Overrides, Policy, PolicyError, Span, Time};
@@ -20,14 +20,6 @@ use crate::{Overrides, Policy, PolicyError, Span, Time};
 const WARM_UP: Span = Span::seconds(2);
 /// How long a change is pressed on every proxy, and a refusal keeps a scope from being leased.
 const HOT: Span = Span::SECOND;
-/// A policy with up to this many counted scopes has all of them leased ahead of need; a larger one, its providers'.
-const LEASED_AHEAD: usize = 256;
-/// How many of a proxy's quiet leases are looked at in each report.
-const REVIEWED_PER_REPORT: usize = 16;
-/// A lease that was not given ahead of need is taken back when it has not been used for this long.
-const UNUSED_LEASE: Span = Span::MINUTE;
-/// What a proxy has in flight is asked for again after this long, in case the worker that held it has died.
-const POLL_AFTER: Span = Span::seconds(5);
 
 static NOBODY_LOST: Living = Living::NONE_LOST;
 
@@ -43,11 +35,11 @@ pub(super) struct Proxy {
     pub joined: bool,
     #[serde(skip)]
     sequence: u64,
-    /// The scopes that it has leases on, in the order in which they are next looked at.
     #[serde(skip)]
-    rotation: VecDeque<Key>,
+    pub rotation: Rotation,
+    /// The scopes of grants that it never named. The worker that got them may have died before it could.
     #[serde(skip)]
-    leased: HashSet<Key>,
+    pub doubted: BTreeSet<Key>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -200,7 +192,7 @@ impl Authority {
         if report.extent == Extent::Everything {
             (proxy.joined, proxy.silent) = (true, false);
             self.unstored_proxies.insert(report.proxy);
-            self.join(report.proxy, &mut proxy, &policy);
+            proxy.rotation = self.first_rotation(report.proxy, &policy);
         }
         self.proxies.insert(report.proxy, proxy);
         self.receive(&report, &policy, now);
@@ -208,18 +200,6 @@ impl Authority {
             true => Reply::Synced(self.answer(&report, &policy, now)),
             false => Reply::NotReady,
         }
-    }
-
-    /// Lines up the scopes that a proxy should hear of at once.
-    fn join(&mut self, id: Holder, proxy: &mut Proxy, policy: &Policy) {
-        self.books.values_mut().filter_map(|book| book.pages.get_mut(&id)).for_each(|page| page.told = None);
-        let counted = || policy.scopes.iter().filter(|scope| !scope.limits.is_empty() && !scope.is_template);
-        let is_small = counted().nth(LEASED_AHEAD).is_none();
-        let ahead = counted().filter(|scope| is_small || scope.level.is_provider()).map(|scope| &scope.key);
-        let is_provider = |key: &&Key| key.starts_with(Level::Model.name()) || key.starts_with(Level::Account.name());
-        let paged = self.books.iter().filter(|(_, book)| book.pages.contains_key(&id)).map(|(key, _)| key);
-        proxy.leased = ahead.chain(self.ledger.records.keys().filter(is_provider)).chain(paged).cloned().collect();
-        proxy.rotation = proxy.leased.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect();
     }
 
     fn receive(&mut self, report: &Report, policy: &Policy, now: Time) {
@@ -253,77 +233,6 @@ impl Authority {
             self.touch(&scope.key, now);
         }
         self.note_changes(now);
-    }
-
-    fn answer(&mut self, report: &Report, policy: &Policy, now: Time) -> Synced {
-        let live = || self.proxies.iter().filter(|(_, proxy)| !proxy.silent).map(|(id, _)| *id);
-        let (proxies, rank) = (live().count() as u32, live().take_while(|id| *id != report.proxy).count() as u32);
-        let mut keys: BTreeSet<Key> = report.scopes.iter().map(|scope| scope.key.clone()).collect();
-        let is_small = self.proxies.get_mut(&report.proxy).is_some_and(|proxy| {
-            proxy.rotation.extend(keys.iter().filter(|key| proxy.leased.insert((*key).clone())).cloned());
-            let is_untold = |key: &&Key| {
-                self.books
-                    .get(*key)
-                    .and_then(|book| book.pages.get(&report.proxy))
-                    .is_none_or(|page| page.told.is_none())
-            };
-            // After a join the whole rotation is untold, and all of it is dealt with at once.
-            let untold = proxy.rotation.iter().take_while(is_untold).count();
-            let turn = untold.max(REVIEWED_PER_REPORT).min(proxy.rotation.len());
-            keys.extend(proxy.rotation.iter().take(turn).cloned());
-            proxy.rotation.rotate_left(turn);
-            proxy.rotation.len() <= LEASED_AHEAD
-        });
-        let reported = keys.len();
-        let is_concerned = |key: &&Key| {
-            let has_page = self.books.get(*key).is_some_and(|book| book.pages.contains_key(&report.proxy));
-            has_page || key.starts_with(Level::Model.name()) || key.starts_with(Level::Account.name())
-        };
-        keys.extend(self.hot.keys().filter(is_concerned).cloned());
-
-        let (mut leases, mut polls, mut finished) = (Vec::with_capacity(reported), Vec::new(), HashSet::default());
-        let mut any_contended = false;
-        for key in keys {
-            let Some(scope) = policy.scope(&key).or_else(|| self.versions.scope(&key)) else {
-                finished.insert(key);
-                continue;
-            };
-            let contended = self.is_contended(&key, now);
-            any_contended |= contended;
-            let (book, record) = self.open(&scope, now);
-            let page = book.pages.entry(report.proxy).or_default();
-            let is_ahead = !key.contains('#') && (is_small || scope.level.is_provider());
-            let is_unused = !is_ahead && now - page.active_at > UNUSED_LEASE;
-            let is_open = page.entries.iter().any(|entry| entry.held > 0 || entry.ceiling > entry.leased);
-            if is_open && now - page.reported_at > POLL_AFTER {
-                polls.push(key.clone());
-            }
-            if is_unused && !is_open && page.entries.iter().all(|entry| entry.leased == 0) {
-                finished.insert(key.clone());
-            }
-            let terms = Terms { proxy: report.proxy, proxies: proxies.into(), withheld: contended || is_unused };
-            if let Some(lease) = review(book, record, &scope, terms, &context(now)) {
-                leases.push(lease);
-                self.unstored.insert(key);
-            }
-        }
-        if let Some(proxy) = self.proxies.get_mut(&report.proxy).filter(|_| !finished.is_empty()) {
-            proxy.rotation.retain(|key| !finished.contains(key));
-            proxy.leased.retain(|key| !finished.contains(key));
-        }
-        // Waiters need to hear quickly of calls that have ended. A large fleet reports less often.
-        let interval = Span(if any_contended { 30 } else { 100 }).max(Span(u64::from(proxies))).min(Span(400));
-        let overrides = self.versions.published.clone().unwrap_or_else(|| (0, "{}".into()));
-        Synced {
-            now,
-            rank,
-            proxies,
-            next_report_in: interval,
-            leases,
-            polls,
-            overrides: Some(overrides).filter(|(revision, _)| *revision != report.revision),
-            rollouts: self.rollouts.parts(policy, now),
-        }
     }
 
     /// Moves time on, and returns the verdicts on the tickets that have stopped waiting.

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{GaugeReport, ScopeReport};
-use crate::ledger::{Gauge, Holder, Record, Slot, newest};
-use crate::policy::{GaugeId, Scope};
+use crate::ledger::{Gauge, Holder, Record, Slot, newest, total};
+use crate::policy::{GaugeId, Period, Scope};
 use crate::{Span, Time};
 
 /// How fast a proxy's past demand fades.
@@ -86,17 +86,30 @@ impl Entry {
         if let Some(slot) = self.written_off.take() {
             gauge.charges.refund(slot.expires, slot.amount);
         }
-        let amount = report.spent.abs_diff(self.spent);
-        if report.spent < self.spent {
-            return gauge.charges.refund_newest(amount);
-        }
+        let period = self.id.period;
+        let moments = |slot: &Slot| moments_of(scope, period, shift(slot.expires), now);
+        let charged = report.spent.saturating_sub(self.spent).saturating_add_unsigned(total(&report.refunds));
         // What `recent` does not cover has already stopped counting.
-        for slot in newest(&report.recent, amount) {
-            let charged_at = shift(slot.expires) - (self.id.period.length() + scope.grace(self.id.period));
-            let is_calendar = scope.calendar.end_of(self.id.period, now).is_some();
-            gauge.charge(scope, slot.amount, if is_calendar { now } else { charged_at.min(now) });
+        for slot in newest(&report.recent, charged.max(0).unsigned_abs()) {
+            gauge.charge(scope, slot.amount, moments(&slot)[1]);
         }
+        for slot in &report.refunds {
+            let refund = |left: u64, at| left - gauge.charges.refund(scope.expiry(period, at), left);
+            moments(slot).into_iter().fold(slot.amount, refund);
+        }
+        // These refunds were named in a report that was lost.
+        gauge.charges.refund_newest(charged.min(0).unsigned_abs());
     }
+}
+
+/// The first and the last moment at which the charges of a proxy's slot can have been made. Its slots and the
+/// sidecar's begin at different moments, so these can lie in two.
+fn moments_of(scope: &Scope, period: Period, expires: Time, now: Time) -> [Time; 2] {
+    if scope.calendar.end_of(period, now).is_some() {
+        return [now; 2];
+    }
+    let closed = expires - (period.length() + scope.grace(period));
+    [closed - period.length().times(1.0 / 60.0), closed - Span(1)].map(|moment| moment.min(now))
 }
 
 impl Page {

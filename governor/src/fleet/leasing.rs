@@ -1,8 +1,8 @@
 //! How large a lease is, and when a proxy gets a new one.
 //!
-//! Of what is free beyond a tenth of the limit and whatever is kept for shares, a proxy gets `1 / (4 × proxies)`, or
-//! three seconds of its own demand if that is more, but never above a quarter. A lease that a dead proxy takes with
-//! it counts as spent, so the even part is also no more than a minute's worth of a long limit.
+//! Of what is free beyond a tenth of the limit and whatever is kept for shares, each of `n` proxies gets
+//! `1 / min(4n, n + 24)`, or three seconds of its own demand if that is more, but never above a quarter. A lease that
+//! a dead proxy takes with it counts as spent, so the even part is also no more than a minute's worth of a long limit.
 
 use super::books::{Book, Entry};
 use super::{GaugeLease, ScopeLease};
@@ -52,7 +52,8 @@ fn slice(
     });
     let (limit, free) = rooms.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))?;
     let quarter = if terms.withheld { 0.0 } else { free as f64 / 4.0 };
-    let even = (quarter / terms.proxies.max(1) as f64).min(limit as f64 * modest_part(gauge.id.period));
+    let parts = (4 * terms.proxies).min(terms.proxies + 24).max(4);
+    let even = (free as f64 / parts as f64).min(limit as f64 * modest_part(gauge.id.period));
     Some((limit, even.max(entry.demand * DEMAND_SECONDS).min(quarter) as u64))
 }
 
@@ -89,7 +90,7 @@ pub(super) fn review(
         let (wanted, left) = (found.map_or(0, |(_, slice)| slice), entry.leased.saturating_sub(entry.position()));
         is_due |= match wanted {
             0 => entry.leased != 0,
-            _ => left.max(0).unsigned_abs() <= wanted / 2 || left.unsigned_abs() / 2 > wanted,
+            _ => left.max(0).unsigned_abs() <= wanted - wanted.div_ceil(4) || left.unsigned_abs() / 2 > wanted,
         };
         slices.push(found);
     }

@@ -67,6 +67,8 @@ pub struct GaugeReport {
     pub ceiling: i64,
     /// When the part of `spent` that the sidecar may not have seen stops counting.
     pub recent: Vec<Slot>,
+    /// The refunds since the last report, each in the slot of its charge.
+    pub refunds: Vec<Slot>,
 }
 
 /// What was admitted under a lease, for the sidecar's account of shares and priorities.

@@ -4,6 +4,7 @@
 //! that its lease does not cover becomes a [`Ticket`], and waits in the sidecar's one queue. While anything waits for
 //! a scope there are no leases on it, so order and shares hold across the fleet.
 
+mod answer;
 mod authority;
 mod books;
 mod leasing;

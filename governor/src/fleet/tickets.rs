@@ -123,12 +123,20 @@ impl Authority {
         entries.any(|entry| entry.unspent() > 0)
     }
 
-    pub(super) fn advance_tickets(&mut self, now: Time) -> Vec<(u64, Verdict)> {
-        let cx = context(now);
-        while let Some((&id, _)) = self.tickets.granted.first_key_value().filter(|(_, it)| now - it.1.sent > GRANT_LIFE)
+    /// Gives back the grants that were never named, and asks their proxies what became of them.
+    fn expire_grants(&mut self, now: Time) {
+        while let Some((&id, (proxy, reservation))) = self.tickets.granted.first_key_value()
+            && now - reservation.sent > GRANT_LIFE
         {
+            let scopes = reservation.parts().map(|(scope, _)| scope.key.clone());
+            self.proxies.entry(*proxy).and_modify(|proxy| proxy.doubted.extend(scopes));
             self.tickets.redeem(&mut self.ledger, id, now);
         }
+    }
+
+    pub(super) fn advance_tickets(&mut self, now: Time) -> Vec<(u64, Verdict)> {
+        let cx = context(now);
+        self.expire_grants(now);
         let mut verdicts = Vec::new();
         let mut again = Vec::new();
         if std::mem::take(&mut self.tickets.policy_changed) {

@@ -24,6 +24,15 @@ pub struct Gauge {
     pub spent: i64,
     pub lease: Option<Lease>,
     pub learned: Option<Learned>,
+    /// Kept from its first report to the sidecar on.
+    pub unreported: Option<Changes>,
+}
+
+/// Charges and refunds, each in the slot that it bears on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub charges: Ring,
+    pub refunds: Ring,
 }
 
 /// See [`crate::fleet::GaugeLease`].
@@ -38,7 +47,8 @@ pub struct Lease {
 
 impl Gauge {
     pub fn new(id: GaugeId) -> Gauge {
-        Gauge { id, charges: Ring::default(), holds: SmallVec::new(), spent: 0, lease: None, learned: None }
+        let (charges, holds, spent, lease, learned, unreported) = Default::default();
+        Gauge { id, charges, holds, spent, lease, learned, unreported }
     }
 
     pub fn held(&self) -> u64 {
@@ -63,15 +73,38 @@ impl Gauge {
 
     pub fn charge(&mut self, scope: &Scope, amount: u64, at: Time) {
         if amount > 0 && self.id.period != Period::InFlight {
-            self.charges.charge(scope.expiry(self.id.period, at), amount);
+            let expires = scope.expiry(self.id.period, at);
+            self.charges.charge(expires, amount);
+            self.unreported.iter_mut().for_each(|changes| changes.charges.charge(expires, amount));
             self.spent = self.spent.saturating_add_unsigned(amount);
         }
     }
 
     /// Takes back part of a charge made at `at`, if that still counts.
     pub fn refund(&mut self, scope: &Scope, amount: u64, at: Time) {
-        let refunded = self.charges.refund(scope.expiry(self.id.period, at), amount);
+        let expires = scope.expiry(self.id.period, at);
+        let refunded = self.charges.refund(expires, amount);
         self.spent = self.spent.saturating_sub_unsigned(refunded);
+        self.unreported.iter_mut().for_each(|changes| changes.refunds.charge(expires, refunded));
+        // A refund of an old charge must not hide a new one from `since`.
+        self.lease.iter_mut().for_each(|lease| lease.spent = lease.spent.saturating_sub_unsigned(refunded));
+    }
+
+    /// What changed since the last call, or with `everything`, all the charges that still count.
+    pub fn take_changes(&mut self, everything: bool, now: Time) -> Changes {
+        match self.unreported.replace(Changes::default()) {
+            Some(changes) if !everything => changes,
+            changes => {
+                let refunds = changes.unwrap_or_default().refunds;
+                let charges = self.charges.live(now).iter().chain(refunds.live(now)).copied().collect();
+                Changes { charges, refunds }
+            }
+        }
+    }
+
+    pub fn accept(&mut self, lease: Option<Lease>) {
+        let refunded = self.unreported.as_ref().map_or(0, |changes| changes.refunds.used(Time::default()));
+        self.lease = lease.map(|lease| Lease { spent: lease.spent.saturating_sub_unsigned(refunded), ..lease });
     }
 
     /// Frees a holder's slots and counts its tokens as spent. Says how much that was.
@@ -89,6 +122,10 @@ impl Gauge {
         let for_ramp = if self.ramp(scope).is_some() { self.id.period.length() } else { Span::ZERO };
         let for_headers = if self.learned.is_some() { HEADER_LIFE } else { Span::ZERO };
         self.charges.forget(cx.now - for_ramp.max(for_headers));
+        if let Some(changes) = &mut self.unreported {
+            changes.charges.forget(cx.now);
+            changes.refunds.forget(cx.now);
+        }
     }
 
     pub fn configured(&self, scope: &Scope) -> Option<u64> {
@@ -146,7 +183,7 @@ impl Gauge {
     }
 
     /// The charges that a lease has not taken into account.
-    pub fn since(&self, lease: &Lease, now: Time) -> impl Iterator<Item = Slot> {
+    fn since(&self, lease: &Lease, now: Time) -> impl Iterator<Item = Slot> {
         newest(self.charges.live(now), u64::try_from(self.spent.saturating_sub(lease.spent)).unwrap_or(0))
     }
 }

@@ -71,8 +71,14 @@ impl Health {
         self.cooldown.is_some()
     }
 
-    pub fn is_benched(&self, key: &str, now: Time) -> bool {
+    fn is_benched(&self, key: &str, now: Time) -> bool {
         self.benched_keys.iter().any(|benched| *benched.name == *key && benched.until > now)
+    }
+
+    /// The place of the first of `keys` that is not benched, going round from `first`.
+    pub fn usable_key(&self, keys: &[Arc<str>], first: usize, now: Time) -> Option<usize> {
+        let mut round = keys.iter().enumerate().cycle().skip(first).take(keys.len());
+        round.find(|(_, key)| !self.is_benched(key, now)).map(|(place, _)| place)
     }
 
     /// When the first of `keys` comes back, if all of them are benched.

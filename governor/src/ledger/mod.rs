@@ -1,5 +1,7 @@
 //! The counts that decisions read and change: one [`Record`] for each scope.
 
+mod fairness;
+mod fit;
 mod gauge;
 mod health;
 mod hearing;
@@ -12,10 +14,11 @@ mod window;
 
 use foldhash::HashMap;
 
-pub use gauge::{Gauge, Lease};
+pub use fit::{Fit, Obstacle, Room};
+pub use gauge::{Changes, Gauge, Lease};
 pub use health::{BenchedKey, Cooldown, Health};
 pub use order::{Mark, Rank};
-pub use record::{Fit, Obstacle, Record, Room, Taken, Want};
+pub use record::{Record, Taken, Want};
 pub use ring::{Ring, Slot, newest, total};
 pub use shares::{Credit, Shares, Stake};
 pub use window::Reserve;
@@ -72,6 +75,12 @@ pub struct Context<'a> {
 pub enum Step<R> {
     Keep(R),
     Write(R),
+}
+
+impl<R> Step<R> {
+    pub fn of(changed: bool, result: R) -> Step<R> {
+        if changed { Step::Write(result) } else { Step::Keep(result) }
+    }
 }
 
 pub trait Ledger {

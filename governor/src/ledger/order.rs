@@ -29,7 +29,7 @@ pub struct Rank {
 
 impl Rank {
     fn new(shares: &Shares, credit: Credit, priority: u8, parties: &[Party; 2], arrived: Time) -> Rank {
-        let served = shares.served(parties).map(|served| (served / SERVICE_STEP) as u64);
+        let served = shares.fairness.served(parties).map(|served| (served / SERVICE_STEP) as u64);
         Rank { credit, priority, served, arrived: arrived.0 / TICK_MS }
     }
 

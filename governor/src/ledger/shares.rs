@@ -4,13 +4,13 @@
 //! with a share has a bucket that refills at that share; it is kept as the moment at which it will be full again,
 //! so an idle party takes no space. All that a party sends is debited, borrowed or not. While it is in credit its
 //! requests are guaranteed; otherwise they borrow, and must leave a [`Reserve`] to the others.
-//!
-//! While requests compete, each party's `load / weight` is added up too, and the party with the least goes first.
+//! An owner whose bucket is more than half empty leaves a small margin too, so that an owner with a fuller one gets in.
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Reserve;
+use super::fairness::Fairness;
 use crate::policy::{Caller, Class, Level, Party, Scope};
 use crate::{Span, Standing, Time};
 
@@ -21,8 +21,10 @@ const MARGIN: f64 = 0.06;
 /// The share that traffic of a higher priority is given while it is about.
 const PRIORITY_SHARE: f64 = 0.25;
 const PRIORITY_MEMORY: Span = Span::minutes(5);
-/// How far, in milliseconds of load, a party may fall behind and still catch up.
-const MAX_LAG: f64 = 20_000.0;
+/// A party leaves free this many times its lead over a rival, up to half the margin.
+const LEAD_FACTOR: f64 = 4.0;
+/// Beyond its bucket, a party can owe one window of its share, or this part of a window of the whole limit.
+const MOST_DEBT: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Credit {
@@ -94,6 +96,12 @@ impl Stake {
     }
 }
 
+/// A bucket's depth, as a part of the window. The larger a share, the shorter its burst: a burst comes out of what
+/// the others may need at once.
+fn rate_depth(share: f64) -> f64 {
+    0.5 * (1.0 - share).max(0.2)
+}
+
 fn is_something(share: f64) -> bool {
     share > 1e-9
 }
@@ -115,20 +123,12 @@ struct Bucket {
     overdrawn_until: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Service {
-    party: u32,
-    served: f64,
-    at: Time,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Shares {
-    /// Both lists are ordered by party.
+    /// Ordered by party.
     buckets: Vec<Bucket>,
-    services: Vec<Service>,
-    /// Where a party that starts to compete begins: for tenants, and for teams.
-    front: [f64; 2],
+    pub(super) fairness: Fairness,
     /// The best priority that was seen lately.
     urgent: Option<(u8, Time)>,
     /// The last tenant that was held back while it borrowed.
@@ -138,12 +138,15 @@ pub struct Shares {
 impl Shares {
     pub(super) fn tidy(&mut self, now: Time) {
         self.buckets.retain(|bucket| bucket.full_at.iter().any(|full_at| *full_at > now.0 as f64));
-        self.services.retain(|service| now - service.at < Span::MINUTE);
+        self.fairness.tidy(now);
+    }
+
+    fn bucket(&self, party: u32) -> Option<&Bucket> {
+        self.buckets.get(self.buckets.binary_search_by_key(&party, |bucket| bucket.party).ok()?)
     }
 
     pub fn in_credit(&self, party: u32, now: Time) -> bool {
-        let place = self.buckets.binary_search_by_key(&party, |bucket| bucket.party);
-        place.ok().and_then(|place| self.buckets.get(place)).is_none_or(|bucket| bucket.overdrawn_until <= now)
+        self.bucket(party).is_none_or(|bucket| bucket.overdrawn_until <= now)
     }
 
     pub fn debtors(&self, now: Time) -> Vec<u32> {
@@ -156,15 +159,39 @@ impl Shares {
 
     /// What a request must leave of a limit with this window.
     pub(super) fn reserve(&self, stake: &Stake, credit: Credit, window: Span, now: Time) -> Reserve {
-        let (promised, margin) = match credit {
+        let reserve = self.reserve_for_owners(stake, credit, window, now);
+        if window == Span::ZERO || window > LONGEST_RATE_WINDOW {
+            return reserve;
+        }
+        let for_rivals = match credit {
+            Credit::None => LEAD_FACTOR * self.fairness.lead(&stake.parties, stake.priority, now) / window.0 as f64,
+            _ if is_something(stake.siblings + stake.strangers) => MARGIN * (self.emptiness(stake, window, now) - 0.5),
+            _ => 0.0,
+        };
+        Reserve { margin: reserve.margin + for_rivals.clamp(0.0, MARGIN / 2.0), ..reserve }
+    }
+
+    /// How empty, from 0 to 1, the bucket is that a guaranteed request draws on: its team's, class's or tenant's.
+    fn emptiness(&self, stake: &Stake, window: Span, now: Time) -> f64 {
+        let [tenant, team] = &stake.parties;
+        let owner = [team, &stake.class, tenant].into_iter().find(|it| it.share > 0.0 && self.in_credit(it.id, now));
+        let emptiness = |owner: &Party| {
+            let [full_at, _] = self.bucket(owner.id)?.full_at;
+            Some((full_at - now.0 as f64) / (rate_depth(owner.share) * window.0 as f64))
+        };
+        owner.and_then(emptiness).unwrap_or(0.0)
+    }
+
+    fn reserve_for_owners(&self, stake: &Stake, credit: Credit, window: Span, now: Time) -> Reserve {
+        let promised = match credit {
             Credit::Own => return Reserve::default(),
             Credit::Tenant => return Reserve::leaving(stake.siblings, MARGIN / 2.0, window),
-            Credit::None => (stake.siblings + stake.strangers, MARGIN),
+            Credit::None => stake.siblings + stake.strangers,
         };
         match stake.minds_priority && window <= LONGEST_RATE_WINDOW && self.is_outranked(stake.priority, now) {
             // A little more than other borrowers leave, so that those of a higher priority get in first.
-            true => Reserve::leaving(promised.max(PRIORITY_SHARE), margin + MARGIN / 6.0, window),
-            false => Reserve::leaving(promised, margin, window),
+            true => Reserve::leaving(promised.max(PRIORITY_SHARE), MARGIN + MARGIN / 6.0, window),
+            false => Reserve::leaving(promised, MARGIN, window),
         }
     }
 
@@ -186,40 +213,14 @@ impl Shares {
                 place
             });
             let Some(bucket) = self.buckets.get_mut(place) else { continue };
-            // The larger a share, the shorter its burst: a burst comes out of what the others may need at once.
-            let depths = [0.5 * (1.0 - share).max(0.2), 1.0];
+            let depths = [rate_depth(share), 1.0];
             for ((full_at, (load, window)), depth) in
                 bucket.full_at.iter_mut().zip([load.rate, load.budget]).zip(depths)
             {
                 let (now, window) = (now.0 as f64, window.0 as f64);
-                *full_at = (full_at.max(now) + load / share).min(now + (depth + 1.0) * window);
+                *full_at = (full_at.max(now) + load / share).min(now + (depth + (MOST_DEBT / share).max(1.0)) * window);
                 bucket.overdrawn_until = bucket.overdrawn_until.max(Time((*full_at - depth * window) as u64));
             }
-        }
-    }
-
-    /// How much the tenant and the team have been served, by weight.
-    pub(super) fn served(&self, parties: &[Party; 2]) -> [f64; 2] {
-        let served = |party: &Party, front: f64| {
-            let place = self.services.binary_search_by_key(&party.id, |service| service.party);
-            let known = place.ok().and_then(|place| self.services.get(place));
-            known.map_or(front, |service| service.served.max(front - MAX_LAG / party.weight))
-        };
-        let ([tenant, team], [tenants_front, teams_front]) = (parties, self.front);
-        [served(tenant, tenants_front), served(team, teams_front)]
-    }
-
-    /// Adds to a party's service. With no load it only keeps the party's place while it waits.
-    pub(super) fn serve(&mut self, parties: &[Party; 2], load: Load, now: Time) {
-        let load = if load.rate.0 > 0.0 { load.rate.0 } else { load.budget.0 };
-        let started = self.served(parties);
-        for ((party, start), front) in parties.iter().zip(started).zip(&mut self.front) {
-            let service = Service { party: party.id, served: start + load / party.weight, at: now };
-            match self.services.binary_search_by_key(&party.id, |service| service.party) {
-                Ok(place) => self.services.get_mut(place).into_iter().for_each(|known| *known = service),
-                Err(place) => self.services.insert(place, service),
-            }
-            *front = front.max(start);
         }
     }
 

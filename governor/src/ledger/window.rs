@@ -51,14 +51,17 @@ impl Window<'_> {
         if slack < 0.0 {
             return self.horizon;
         }
-        let mut ready = now;
+        let is_due = |slack: f64, expires: Time| slack < rate * (expires - now).0 as f64;
+        let due = |slack: f64, expires: Time| expires - Span((slack / rate) as u64);
+        // What is held counts like a charge made now.
+        let mut ready = if held > 0 && is_due(slack, self.horizon) { due(slack, self.horizon) } else { now };
         for slot in self.slots.iter().rev() {
             slack -= slot.amount as f64;
             if slack < 0.0 {
                 return ready.max(slot.expires);
             }
-            if rate > 0.0 {
-                ready = ready.max(slot.expires - Span((slack / rate) as u64));
+            if is_due(slack, slot.expires) {
+                ready = ready.max(due(slack, slot.expires));
             }
         }
         ready

@@ -46,6 +46,11 @@ impl Level {
         matches!(self, Level::Model | Level::Account)
     }
 
+    /// Whether it belongs to one caller, and not to all.
+    pub const fn is_callers(self) -> bool {
+        matches!(self, Level::Tenant | Level::Team | Level::Key | Level::User)
+    }
+
     pub fn key(self, names: &[&str]) -> Key {
         [&[self.name()], names].concat().join("/").into()
     }

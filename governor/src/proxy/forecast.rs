@@ -15,7 +15,7 @@ use crate::{Api, Estimate, Kind, Needs, Span, Usage};
 const SAMPLES: u32 = 20;
 /// When a histogram reaches this many, all its counts are halved, so the past fades.
 const HISTORY: u32 = 1000;
-/// Buckets to each doubling: the 95th percentile is rounded up by at most 9%.
+/// Buckets to each doubling.
 const STEPS: f64 = 8.0;
 const BUCKETS: usize = 21 * 8;
 const FIRST_MEAN: f64 = 256.0;
@@ -85,13 +85,18 @@ impl Forecast {
             self.total = self.outputs.iter().map(|count| u32::from(*count)).sum();
         }
         if self.total >= SAMPLES && (self.total < 5 * SAMPLES || self.total.is_multiple_of(8)) {
-            let mut above = 0;
-            let bucket = self.outputs.iter().rposition(|count| {
-                above += u32::from(*count);
-                above * 20 >= self.total
-            });
-            self.p95 = bucket.map(|bucket| (bucket as f64 / STEPS).exp2().ceil() as u64);
+            self.p95 = self.percentile();
         }
+    }
+
+    /// The 95th, as if each bucket's outputs were spread evenly over it.
+    fn percentile(&self) -> Option<u64> {
+        let mut above = f64::from(self.total) / 20.0;
+        let (bucket, count) = self.outputs.iter().enumerate().rfind(|(_, count)| {
+            above -= f64::from(**count);
+            above <= 0.0
+        })?;
+        Some(((bucket as f64 - 1.0 - above / f64::from(*count)) / STEPS).exp2().ceil() as u64)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::link::{LINK, Link, OUTBOX, OVERRIDES, Outbox, Reporting};
 use super::{SharedData, SharedLedger};
 use crate::fleet::{Extent, GaugeReport, LEASE_LIFE, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced};
-use crate::ledger::{Context, Gauge, Lease, Ledger, Slot, Step};
+use crate::ledger::{Changes, Context, Gauge, Lease, Ledger, Slot, Step};
 use crate::policy::Key;
 use crate::{Policy, Span, Time};
 
@@ -79,6 +79,8 @@ impl Reporter {
             Extent::Changes => {}
         }
         let scopes = post.changed.iter().filter_map(|key| report_scope(shared, key, policy, self.extent, cx)).collect();
+        // These writes are the report's own, and call for no further one.
+        shared.written.clear();
         self.sent_at = Some(cx.now);
         Some(Report {
             proxy: link.proxy,
@@ -165,22 +167,26 @@ fn report_scope(
     let scope = policy.scope(key);
     shared.refresh();
     let report = shared.apply(key, |record| {
-        let has_lost = |gauge: &Gauge| gauge.holds.iter().any(|(holder, _)| cx.living.has_lost(*holder));
-        let reaped = scope.as_ref().filter(|_| record.gauges.iter().any(has_lost)).map(|scope| record.tidy(scope, cx));
-        let gauge = |gauge: &Gauge| {
-            let mut recent: Vec<Slot> = match &gauge.lease {
-                Some(lease) if extent == Extent::Changes => gauge.since(lease, cx.now).collect(),
-                _ => gauge.charges.live(cx.now).to_vec(),
-            };
-            recent.sort_unstable_by_key(|slot| slot.expires);
-            let ceiling = gauge.lease.as_ref().map_or(0, |lease| lease.ceiling);
-            GaugeReport { id: gauge.id, spent: gauge.spent, held: gauge.held(), ceiling, recent }
-        };
-        let report =
-            ScopeReport { key: key.clone(), born: record.born, gauges: record.gauges.iter().map(gauge).collect() };
-        if reaped.is_some() { Step::Write(report) } else { Step::Keep(report) }
+        let before = record.gauges.clone();
+        // Tidying frees what dead workers held.
+        scope.iter().filter(|_| !before.is_empty()).for_each(|scope| record.tidy(scope, cx));
+        let gauges = record.gauges.iter_mut().map(|gauge| report_gauge(gauge, extent, cx.now)).collect();
+        let report = ScopeReport { key: key.clone(), born: record.born, gauges };
+        Step::of(record.gauges != before, report)
     });
     Some(report).filter(|report| extent == Extent::Changes || !report.gauges.is_empty())
+}
+
+fn report_gauge(gauge: &mut Gauge, extent: Extent, now: Time) -> GaugeReport {
+    let Changes { charges, refunds } = gauge.take_changes(extent == Extent::Everything, now);
+    GaugeReport {
+        id: gauge.id,
+        spent: gauge.spent,
+        held: gauge.held(),
+        ceiling: gauge.lease.as_ref().map_or(0, |lease| lease.ceiling),
+        recent: charges.live(now).to_vec(),
+        refunds: refunds.live(now).to_vec(),
+    }
 }
 
 /// Says whether it lowered a ceiling.
@@ -211,7 +217,7 @@ fn file_lease(
             });
             let ceiling = |lease: &Option<Lease>| lease.as_ref().map_or(0, |lease| lease.ceiling);
             lowered |= ceiling(&new) < ceiling(&gauge.lease);
-            gauge.lease = new;
+            gauge.accept(new);
         }
         Step::Write(lowered)
     })

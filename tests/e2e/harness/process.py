@@ -81,9 +81,9 @@ class Process(subprocess.Popen):
 class Workspace(ExitStack):
     """One test's folder. On leaving, it stops its processes, last first, and fails if one of them panicked."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, shows_logs: bool = True):
         super().__init__()
-        self.folder = folder
+        self.folder, self.shows_logs = folder, shows_logs
         # The environment of every command. Simulators add their accounts' keys.
         self.env = dict(INHERITED)
         self._numbers = itertools.count(1)
@@ -107,7 +107,7 @@ class Workspace(ExitStack):
     def start(self, program, *arguments, env: dict | None = None) -> Process:
         log = self.path(f"{Path(program).name}.log")
         process = Process([program, *map(str, arguments)], log, self.env | (env or {}))
-        self.callback(_finish, process)
+        self.callback(_finish, process, self.shows_logs)
         return process
 
 
@@ -115,8 +115,9 @@ def as_text(content: dict | str) -> str:
     return content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
 
 
-def _finish(process: Process) -> None:
+def _finish(process: Process, shows_log: bool) -> None:
     process.stop()
-    # Pytest shows this when the test failed.
-    print(f"--- {process.log_path}\n{process.log[-5000:]}")
+    if shows_log:
+        # Pytest shows this when the test failed.
+        print(f"--- {process.log_path}\n{process.log[-5000:]}")
     assert process.may_crash or not CRASH.search(process.log), f"a panic or crash is in {process.log_path}"

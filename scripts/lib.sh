@@ -66,6 +66,30 @@ need_python_tools() {
     PATH=$TOOLS/venv/bin:$PATH
 }
 
+# The dashboard's formatter, type checker and linter.
+need_dashboard_tools() {
+    need_command npm npm
+    local folder=sidecar/dashboard
+    if ! cmp -s $folder/package-lock.json $folder/node_modules/installed.json; then
+        say "Installing the dashboard's checks"
+        npm --prefix $folder ci --ignore-scripts --loglevel error
+        cp $folder/package-lock.json $folder/node_modules/installed.json
+    fi
+}
+
+# Unpacks it from Debian's package, since installing that would start Prometheus.
+need_promtool() {
+    has promtool && return
+    has apt-get || die "install this first: promtool"
+    say "Unpacking promtool"
+    local folder=$TOOLS/prometheus
+    mkdir -p "$folder" "$TOOLS/bin"
+    apt-cache show prometheus &>/dev/null || apt_install ca-certificates
+    (cd "$folder" && apt-get -qq download prometheus && dpkg -x prometheus_*.deb .)
+    mv "$folder/usr/bin/promtool" "$TOOLS/bin/"
+    rm -r "$folder"
+}
+
 # Sets ENVOY to that version of the official binary.
 need_envoy_version() {
     export ENVOY=$TOOLS/envoy-$1/envoy/_bin/envoy

@@ -1,11 +1,11 @@
 //! The `sluice` command.
 
+mod chart;
 mod commands;
 mod envoy;
 mod gateway;
 mod load;
 mod operate;
-mod secret;
 mod signals;
 
 use std::io::{ErrorKind, Write};
@@ -30,6 +30,12 @@ enum Command {
     Up(up::Args),
     /// Run the quota service that gives several Envoys one count.
     Sidecar(operate::sidecar::Args),
+    /// Show a running sidecar's limits, cooldowns, queues and rollouts.
+    Status(operate::status::Args),
+    /// Refuse a caller's requests, or send none to a provider's account, on every proxy.
+    Pause(operate::pause::Args),
+    /// End a pause.
+    Resume(operate::pause::Args),
     /// Print Envoy's configuration for a policy.
     Envoy(render::Args),
     /// Write the filter's WebAssembly module to a file.
@@ -43,6 +49,9 @@ enum Command {
     Simulate(simulate::Args),
     /// Print the policy's JSON Schema, for editors.
     Schema,
+    /// Write the Helm chart's generated files.
+    #[command(hide = true)]
+    Chart(chart::Args),
     /// Print a shell's completion script.
     Completions { shell: clap_complete::Shell },
 }
@@ -65,12 +74,16 @@ async fn run(command: Command) -> Result<()> {
         Command::Check(args) => check::run(args),
         Command::Up(args) => up::run(args).await,
         Command::Sidecar(args) => operate::sidecar::run(args).await,
+        Command::Status(args) => operate::status::run(args).await,
+        Command::Pause(args) => operate::pause::run("pause", args).await,
+        Command::Resume(args) => operate::pause::run("resume", args).await,
         Command::Envoy(args) => render::run(args),
         Command::Module(args) => render::write_module(args),
         Command::Key(command) => key::run(command),
         Command::Estimate(args) => estimate::run(args),
         Command::Simulate(args) => simulate::run(args).await,
         Command::Schema => print(format!("{:#}\n", schemars::schema_for!(Spec).as_value())),
+        Command::Chart(args) => chart::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "sluice", &mut script);

@@ -7,10 +7,13 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod admin;
+mod calls;
 mod clock;
 mod election;
 mod handle;
 mod history;
+mod metrics;
 mod options;
 mod running;
 mod service;
@@ -19,6 +22,7 @@ pub mod store;
 mod term;
 
 pub use access::{Token, admin_token};
+pub use admin::ClientKey;
 pub use handle::{Error, Handle, Health};
 pub use history::{Sample, SampleKey, Step, StoredNote};
 pub use options::Options;

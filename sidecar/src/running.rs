@@ -17,6 +17,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 use crate::access::{Demand, client_tls, server_tls};
+use crate::admin::Admin;
 use crate::election::{Candidate, Credentials};
 use crate::options::host_and_port;
 use crate::service::{Service, keep_time, report_health};
@@ -82,13 +83,14 @@ pub async fn start(options: Options) -> Result<Running> {
         .add_service(InterceptedService::new(quota, Demand(token.clone())))
         .add_service(StandbyServer::with_interceptor(handle.clone(), Demand(token)));
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let admin = axum::Router::new();
+    let admin = Admin::new(handle.clone(), admin_token.clone())?;
 
     let (stop, mut election, mut servers) = (watch::Sender::new(false), JoinSet::new(), JoinSet::new());
     election.spawn(candidate.run(stop.subscribe()));
     // With a shutdown signal, even one that never comes, a server that is dropped closes its connections.
     servers.spawn(async move { Ok(grpc.serve_with_incoming_shutdown(incoming, pending()).await?) });
-    servers.spawn(async move { Ok(axum::serve(admin_listener, admin).await?) });
+    servers.spawn(admin.clone().sample());
+    servers.spawn(async move { Ok(axum::serve(admin_listener, admin.router()).await?) });
     servers.spawn(keep_time(handle.clone(), health));
     Ok(Running { address, admin_address, handle, found_active, admin_token, stop, election, servers })
 }

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sluice_governor::{Kind, Policy};
+use sluice_sidecar::ClientKey;
 
 use crate::load::{self, variable};
-use crate::secret::ClientKey;
 
 /// Where each provider's own SDK looks for its key. The first that is set wins.
 const KEY_VARIABLES: [(Kind, &[&str]); 10] = [

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 use sluice_governor::policy::check_name;
+use sluice_sidecar::ClientKey;
 
 use crate::envoy::to_yaml;
-use crate::secret::ClientKey;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,4 +1,7 @@
 //! Running and operating the sidecar.
 
+mod client;
 pub mod embedded;
+pub mod pause;
 pub mod sidecar;
+pub mod status;

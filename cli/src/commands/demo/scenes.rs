@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use serde_json::{Map, json};
 use sluice_governor::Policy;
+use sluice_sidecar::ClientKey;
 use sluice_simulator::account::{Limits, Rules};
 use sluice_simulator::load::{Flow, FlowReport, Plan, Report, Target};
 use sluice_simulator::server::{self, AccountConfig, Config, Provider};
 use sluice_simulator::workload::Workload;
 
 use super::table::{Row, percent};
-use crate::secret::ClientKey;
 
 pub const WINDOW_MS: u64 = 5_000;
 pub const SCENE_MS: u64 = 3 * WINDOW_MS;

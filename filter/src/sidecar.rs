@@ -104,7 +104,7 @@ impl Filter<'_> {
         let Some(sidecar) = &mut self.core.sidecar else { return };
         match sidecar.call(ADMIT, &encode(ticket), ticket.patience + LEASE_LIFE, Some(Call::Ticket(id))) {
             Some(token) => {
-                drop(sidecar.tickets.insert(id, (token, Withdrawal { proxy: ticket.proxy, ticket: ticket.id })))
+                sidecar.tickets.insert(id, (token, Withdrawal { proxy: ticket.proxy, ticket: ticket.id }));
             }
             None => self.core.worker.verdict(id, None, now),
         }

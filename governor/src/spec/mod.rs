@@ -3,10 +3,11 @@
 //! The doc comments here become the JSON Schema that editors and the Helm chart use.
 
 mod callers;
+mod document;
+mod error;
 mod limits;
 mod profiles;
 mod providers;
-mod read;
 mod scalars;
 mod shapes;
 mod sidecar;
@@ -17,13 +18,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use callers::*;
+pub use error::PolicyError;
 pub use limits::*;
 pub use profiles::*;
 pub use providers::*;
-pub use read::{MAX_POLICY_BYTES, PolicyError};
 pub use scalars::*;
 pub use shapes::*;
 pub use sidecar::*;
+
+pub const MAX_POLICY_BYTES: usize = 16 << 20;
 
 /// A Sluice policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +75,16 @@ pub enum Mode {
 }
 
 impl Spec {
+    /// Reads YAML or JSON. [`crate::Policy::new`] checks what it means.
+    pub fn read(text: &str) -> Result<Spec, PolicyError> {
+        if text.len() > MAX_POLICY_BYTES {
+            return Err(PolicyError::at(&[], format!("a policy may have at most {} MiB", MAX_POLICY_BYTES >> 20)));
+        }
+        let mut spec: Spec = document::Node::parse(text)?.read()?;
+        spec.providers.values_mut().for_each(ProviderSpec::expand);
+        Ok(spec)
+    }
+
     /// The policy as compact JSON that [`Spec::read`] takes back: no comments, anchors or unset fields.
     pub fn to_json(&self) -> String {
         let mut value = serde_json::to_value(self).unwrap_or_default();

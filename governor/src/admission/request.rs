@@ -114,7 +114,8 @@ impl Request {
         let lacks = |has: &Vec<Capability>| needs.iter().any(|(needed, it)| *needed && !has.contains(it));
         // A fallback or rollout must be seen to fit; a usual target is ruled out only by what is certain.
         let input = demand.input(target);
-        let tokens = if target.stage == Stage::Usual { input.certain } else { input.tokens };
+        let with_output = || input.tokens.saturating_add(demand.output.capped(target).unwrap_or(0));
+        let tokens = if target.stage == Stage::Usual { input.certain } else { with_output() };
         let overflows = |context: u64| demand.api.generates() && !demand.count_only && tokens > context;
         let counts_usd = || self.scopes(target).any(|scope| scope.counts_usd());
         Some(match () {

@@ -79,7 +79,7 @@ impl Reservation {
                 Step::of(part.probe || !part.taken.is_empty(), Some(part))
             });
             let Some(part) = part else {
-                reservation.settle(ledger, &Used::default(), cx, |_, _| false);
+                reservation.cancel(ledger, cx);
                 return None;
             };
             part.add_to(&mut grant);
@@ -113,6 +113,10 @@ impl Reservation {
     /// The scopes from which it took anything, with what it took.
     pub fn parts(&self) -> impl Iterator<Item = (&Arc<Scope>, &[Taken])> {
         self.parts.iter().filter(|(_, taken)| !taken.is_empty()).map(|(scope, taken)| (scope, taken.as_slice()))
+    }
+
+    pub fn cancel(self, ledger: &mut impl Ledger, cx: &Context<'_>) {
+        self.settle(ledger, &Used::default(), cx, |_, _| false);
     }
 
     /// Gives back what was held and charges what was used. `also` is applied to each of the provider's records in

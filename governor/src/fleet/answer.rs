@@ -11,6 +11,7 @@ use super::authority::context;
 use super::books::Page;
 use super::leasing::{Terms, review};
 use super::{Authority, Report, Synced};
+use crate::admission::Reservation;
 use crate::ledger::Holder;
 use crate::policy::{Key, Level, Scope};
 use crate::{Policy, Span, Time};
@@ -91,7 +92,8 @@ impl Authority {
             rollouts: self.rollouts.parts(policy, now),
         };
         let Some(proxy) = self.proxies.get_mut(&report.proxy) else { return synced };
-        synced.polls.extend(std::mem::take(&mut proxy.doubted));
+        proxy.polled.append(&mut proxy.doubted);
+        synced.polls.extend(proxy.polled.iter().flat_map(Reservation::parts).map(|(scope, _)| scope.key.clone()));
         let mut rotation = std::mem::take(&mut proxy.rotation);
         let mut finished = Vec::new();
         for key in self.due_for_review(report, &mut rotation) {

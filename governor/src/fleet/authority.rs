@@ -12,6 +12,7 @@ use super::rollouts::Rollouts;
 use super::tickets::Tickets;
 use super::versions::Versions;
 use super::{Extent, Outcome, Reply, Report, SILENCE, Verdict};
+use crate::admission::Reservation;
 use crate::ledger::{Allowance, Context, Holder, Living, MemoryLedger, Record};
 use crate::policy::{Key, Level, Scope};
 use crate::{Overrides, Policy, PolicyError, Span, Time};
@@ -37,9 +38,12 @@ pub(super) struct Proxy {
     sequence: u64,
     #[serde(skip)]
     pub rotation: Rotation,
-    /// The scopes of grants that it never named. The worker that got them may have died before it could.
+    /// Grants that it has not named in time, perhaps because the worker that got them died. Their scopes are polled,
+    /// and they stay held until the answer.
     #[serde(skip)]
-    pub doubted: BTreeSet<Key>,
+    pub doubted: Vec<Reservation>,
+    #[serde(skip)]
+    pub polled: Vec<Reservation>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -194,6 +198,7 @@ impl Authority {
             self.unstored_proxies.insert(report.proxy);
             proxy.rotation = self.first_rotation(report.proxy, &policy);
         }
+        proxy.polled.drain(..).for_each(|grant| grant.cancel(&mut self.ledger, &context(now)));
         self.proxies.insert(report.proxy, proxy);
         self.receive(&report, &policy, now);
         match self.is_ready(now) {

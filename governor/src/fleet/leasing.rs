@@ -12,7 +12,8 @@ use crate::{Span, Time};
 
 const UNLEASED_PART: f64 = 0.1;
 const DEMAND_SECONDS: f64 = 3.0;
-/// A proxy's picture of a busy scope is renewed this often, to go by if the sidecar falls silent.
+/// A proxy's picture of a busy scope is renewed this often, to go by if the sidecar falls silent. For a window below a
+/// minute it is a sixtieth of the window, so that what the picture misses stays as small a part of the limit.
 const OUTLOOK_LIFE: Span = Span::SECOND;
 
 /// On what terms one scope is leased to one proxy.
@@ -79,9 +80,10 @@ pub(super) fn review(
     cx: &Context<'_>,
 ) -> Option<ScopeLease> {
     let page = book.pages.entry(terms.proxy).or_default();
-    let is_outdated = |(at, revision): (Time, u64)| {
-        revision != book.revision || (book.changed_at >= at && cx.now - at >= OUTLOOK_LIFE)
-    };
+    let windows = record.gauges.iter().map(|gauge| gauge.id.period).filter(|period| *period != Period::InFlight);
+    let life = windows.map(|period| Span(period.length().0 / 60)).fold(OUTLOOK_LIFE, Span::min);
+    let is_outdated =
+        |(at, revision): (Time, u64)| revision != book.revision || (book.changed_at >= at && cx.now - at >= life);
     let mut is_due = page.told.is_none_or(is_outdated);
     let mut slices = Vec::with_capacity(record.gauges.len());
     for gauge in &record.gauges {

@@ -101,6 +101,8 @@ pub enum Outcome {
     },
     /// The name of the variable that holds the refused key.
     KeyRefused(Arc<str>),
+    /// For an account: one of its models was rate limited, so its ramp starts again.
+    Throttled,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,12 +6,12 @@ use foldhash::HashMap;
 
 use super::authority::context;
 use super::{Authority, Ticket, Verdict};
-use crate::admission::{Admission, Queue, Request, Reservation, Used};
+use crate::admission::{Admission, Queue, Request, Reservation};
 use crate::ledger::{Holder, MemoryLedger};
 use crate::policy::Key;
 use crate::{Limiter, Refusal, Span, Time};
 
-/// A grant that a reporting proxy has not named by then never reached it.
+/// A grant that a reporting proxy has not named by then is in doubt.
 const GRANT_LIFE: Span = Span::seconds(3);
 /// How long a request is held, whatever its class, while the leases that are in its way are taken back.
 const RECALL: Span = Span(500);
@@ -44,7 +44,7 @@ impl Tickets {
 
     pub fn redeem(&mut self, ledger: &mut MemoryLedger, id: u64, now: Time) {
         if let Some((_, reservation)) = self.granted.remove(&id) {
-            reservation.settle(ledger, &Used::default(), &context(now), |_, _| false);
+            reservation.cancel(ledger, &context(now));
         }
     }
 
@@ -60,7 +60,7 @@ impl Authority {
         let Some(policy) = self.versions.use_version(ticket.policy.digest, now) else {
             return Some(Verdict::UnknownPolicy);
         };
-        if !self.is_ready(now) || !self.proxies.get(&ticket.proxy).is_some_and(|proxy| proxy.joined) {
+        if !self.is_ready(now) || !self.has_joined(ticket.proxy) {
             return Some(Verdict::NotReady);
         }
         let found = (policy.caller(&ticket.caller), policy.class(&ticket.class), policy.profiles.get(&ticket.profile));
@@ -74,6 +74,10 @@ impl Authority {
         let verdict = self.submit(call, request, policy.shadow, true, now);
         self.note_changes(now);
         verdict
+    }
+
+    fn has_joined(&self, proxy: Holder) -> bool {
+        self.proxies.get(&proxy).is_some_and(|proxy| proxy.joined)
     }
 
     /// The caller has left.
@@ -91,6 +95,11 @@ impl Authority {
 
     fn conclude(&mut self, call: u64, admission: Admission, may_recall: bool, now: Time) -> Option<Verdict> {
         let verdict = match admission {
+            // What a silent proxy has in flight is not known, and it has gone on without the sidecar.
+            Admission::Granted(request, reservation, _) if !self.has_joined(request.holder) => {
+                reservation.cancel(&mut self.ledger, &context(now));
+                Verdict::NotReady
+            }
             Admission::Granted(request, reservation, grant) => {
                 let id = self.tickets.next_id;
                 self.tickets.next_id = id.wrapping_add(1);
@@ -123,46 +132,47 @@ impl Authority {
         entries.any(|entry| entry.unspent() > 0)
     }
 
-    /// Gives back the grants that were never named, and asks their proxies what became of them.
-    fn expire_grants(&mut self, now: Time) {
-        while let Some((&id, (proxy, reservation))) = self.tickets.granted.first_key_value()
-            && now - reservation.sent > GRANT_LIFE
-        {
-            let scopes = reservation.parts().map(|(scope, _)| scope.key.clone());
-            self.proxies.entry(*proxy).and_modify(|proxy| proxy.doubted.extend(scopes));
-            self.tickets.redeem(&mut self.ledger, id, now);
+    fn doubt_old_grants(&mut self, now: Time) {
+        while let Some(oldest) = self.tickets.granted.first_entry().filter(|it| now - it.get().1.sent > GRANT_LIFE) {
+            let (proxy, grant) = oldest.remove();
+            self.proxies.entry(proxy).and_modify(|proxy| proxy.doubted.push(grant));
+        }
+    }
+
+    /// Takes every ticket out of the queue, and decides on it under the operators' new overrides.
+    fn resubmit_queued(&mut self, now: Time, verdicts: &mut Vec<(u64, Verdict)>) {
+        for (call, request) in self.tickets.queue.drain(&mut self.ledger, &context(now)) {
+            let policy = self.tickets.policies.get(&call).and_then(|digest| self.versions.use_version(*digest, now));
+            let verdict = match policy.and_then(|policy| request.under(&policy)) {
+                Some(request) => self.submit(call, request, false, false, now),
+                None => {
+                    let refusal = Refusal::withdrawn(request.caller.key.clone());
+                    self.conclude(call, Admission::Refused(request, refusal), false, now)
+                }
+            };
+            verdicts.extend(verdict.map(|verdict| (call, verdict)));
+        }
+    }
+
+    fn resubmit_recalling(&mut self, now: Time, verdicts: &mut Vec<(u64, Verdict)>) {
+        for held in std::mem::take(&mut self.tickets.recalling) {
+            if now < held.until && self.is_leased(&held.scope) {
+                self.tickets.recalling.push(held);
+            } else if let Some(verdict) = self.submit(held.call, held.request, false, false, now) {
+                verdicts.push((held.call, verdict));
+            }
         }
     }
 
     pub(super) fn advance_tickets(&mut self, now: Time) -> Vec<(u64, Verdict)> {
-        let cx = context(now);
-        self.expire_grants(now);
+        self.doubt_old_grants(now);
         let mut verdicts = Vec::new();
-        let mut again = Vec::new();
         if std::mem::take(&mut self.tickets.policy_changed) {
-            for (call, request) in self.tickets.queue.drain(&mut self.ledger, &cx) {
-                let policy =
-                    self.tickets.policies.get(&call).and_then(|digest| self.versions.use_version(*digest, now));
-                match policy.and_then(|policy| request.under(&policy)) {
-                    Some(request) => again.push((call, request)),
-                    None => {
-                        self.tickets.policies.remove(&call);
-                        verdicts.push((call, Verdict::Refused(Refusal::withdrawn(request.caller.key.clone()))));
-                    }
-                }
-            }
+            self.resubmit_queued(now, &mut verdicts);
         }
-        for held in std::mem::take(&mut self.tickets.recalling) {
-            match now < held.until && self.is_leased(&held.scope) {
-                true => self.tickets.recalling.push(held),
-                false => again.push((held.call, held.request)),
-            }
-        }
-        for (call, request) in again {
-            verdicts.extend(self.submit(call, request, false, false, now).map(|verdict| (call, verdict)));
-        }
+        self.resubmit_recalling(now, &mut verdicts);
         let mut decided = Vec::new();
-        self.tickets.queue.tick(&mut self.ledger, &cx, &mut decided);
+        self.tickets.queue.tick(&mut self.ledger, &context(now), &mut decided);
         for (call, admission) in decided {
             verdicts.extend(self.conclude(call, admission, false, now).map(|verdict| (call, verdict)));
         }

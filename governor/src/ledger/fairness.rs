@@ -12,8 +12,10 @@ use crate::{Span, Time};
 
 /// How far, in milliseconds of load, a party may fall behind and still catch up.
 const MAX_LAG: f64 = 20_000.0;
-/// How long a party that was held back is taken to want more.
+/// Each second in which a party is held back, it is taken to want more for this much longer, up to the most.
 const HUNGER: Span = Span::seconds(3);
+const MOST_HUNGER: Span = Span::seconds(30);
+const LEAD_FACTOR: f64 = 4.0;
 /// How long a party's place is kept while it is silent: if it is behind, and if it is ahead.
 const LAG_MEMORY: Span = Span::MINUTE;
 const LEAD_MEMORY: Span = Span::minutes(10);
@@ -28,8 +30,15 @@ struct Service {
     weight: f64,
     served: f64,
     at: Time,
-    /// When it was last held back, and at which priority.
-    hungry: Option<(Time, u8)>,
+    hunger: Option<Hunger>,
+}
+
+/// When a party was last held back, at which priority, and until when it is taken to want more.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Hunger {
+    at: Time,
+    priority: u8,
+    until: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,7 +72,7 @@ impl Fairness {
                 weight: party.weight,
                 served: known.map_or(front, |known| known.served.max(front - MAX_LAG / party.weight)),
                 at: Time::default(),
-                hungry: known.and_then(|known| known.hungry),
+                hunger: known.and_then(|known| known.hunger),
             }
         };
         let ([tenant, team], [tenants_front, teams_front]) = (parties, self.front);
@@ -88,7 +97,7 @@ impl Fairness {
 
     /// Adds `load` milliseconds to their service, if anybody was held back lately.
     pub fn serve(&mut self, parties: &[Party; 2], load: f64, now: Time) {
-        if !self.services.iter().any(|service| service.hungry.is_some_and(|(at, _)| now - at < LAG_MEMORY)) {
+        if !self.services.iter().any(|service| service.hunger.is_some_and(|it| now - it.at < LAG_MEMORY)) {
             return;
         }
         let services = self.services(parties);
@@ -101,22 +110,26 @@ impl Fairness {
     /// Notes that their request was held back. Says whether that is news.
     pub fn hold_back(&mut self, parties: &[Party; 2], priority: u8, now: Time) -> bool {
         let services = self.services(parties);
-        let is_known = |it: &Service| it.hungry.is_some_and(|(at, best)| best <= priority && now - at < Span::SECOND);
-        let is_news = !services.iter().all(is_known);
+        let is_known = |hunger: Hunger| hunger.priority <= priority && now - hunger.at < Span::SECOND;
+        let is_news = !services.iter().all(|service| service.hunger.is_some_and(is_known));
         for service in services.into_iter().filter(|_| is_news) {
-            self.store(Service { hungry: Some((now, priority)), at: now, ..service });
+            let left = service.hunger.map_or(Span::ZERO, |hunger| hunger.until - now);
+            let hunger = Hunger { at: now, priority, until: now + (left + HUNGER).min(MOST_HUNGER) };
+            self.store(Service { hunger: Some(hunger), at: now, ..service });
         }
         is_news
     }
 
-    /// The most, in milliseconds of load, that they are ahead of a rival who wants more and is no less urgent.
-    pub fn lead(&self, parties: &[Party; 2], priority: u8, now: Time) -> f64 {
-        let wants_more = |it: &&Service| it.hungry.is_some_and(|(at, theirs)| theirs <= priority && now - at < HUNGER);
+    /// The milliseconds of load that they must leave to rivals who are behind and no less urgent. A rival that was
+    /// held back only once is owed little, and not for long.
+    pub fn owed(&self, parties: &[Party; 2], priority: u8, now: Time) -> f64 {
         let own = self.services(parties);
-        let lead_over = |rival: &Service| {
+        let owed_to = |rival: &Service| {
+            let hunger = rival.hunger.filter(|hunger| hunger.priority <= priority)?;
             let own = own.iter().find(|own| own.parent == rival.parent && own.party != rival.party)?;
-            Some((own.served - rival.served) * own.weight.min(rival.weight))
+            let lead = (own.served - rival.served) * own.weight.min(rival.weight);
+            Some((LEAD_FACTOR * lead).min((hunger.until - now).0 as f64 / 2.0))
         };
-        self.services.iter().filter(wants_more).filter_map(lead_over).fold(0.0, f64::max)
+        self.services.iter().filter_map(owed_to).fold(0.0, f64::max)
     }
 }

@@ -3,7 +3,7 @@
 use super::window::Window;
 use super::{Allowance, Context, Credit, Gauge, Rank, Record, Reserve, Want};
 use crate::policy::{GaugeId, Period, Scope};
-use crate::{Cause, Limiter, Span, Standing, Time};
+use crate::{Cause, Limiter, Meter, Span, Standing, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fit {
@@ -163,6 +163,9 @@ impl<'a> Claim<'a> {
     fn new(id: GaugeId, window: Window<'a>, want: &Want<'_>, yields: bool) -> Claim<'a> {
         let (charge, hold) = want.cost.against(id.meter, window.limit);
         let (amount, ahead) = (charge.saturating_add(hold), want.ahead.on(id.meter));
+        // While much is held, small requests would take every gap, and hold far more than they use.
+        let least_gap = if window.held > window.limit / 8 { hold.saturating_mul(5).min(window.limit / 16) } else { 0 };
+        let amount = if id.meter == Meter::Tokens { amount.max(least_gap) } else { amount };
         Claim { id, window, amount, ahead, reserve: Reserve::default(), yields }
     }
 

@@ -19,6 +19,7 @@ impl Record {
         }
         match &news.outcome {
             Outcome::Answered(latency) => self.health.answered(news.sent, *latency, cx.now),
+            Outcome::Throttled => self.cooled_at = cx.now,
             Outcome::KeyRefused(key) => {
                 self.health.bench(key, cx.now);
                 self.cooled_at = cx.now;
@@ -79,7 +80,7 @@ impl Record {
         let has_evidence = |gauge: &Gauge| gauge.id.meter != Meter::Requests || gauge.charges.used(now) >= 10;
         let fullest = self.gauges.iter_mut().max_by(|a, b| fill(a).total_cmp(&fill(b)));
         if let Some(gauge) = fullest.filter(|gauge| fill(gauge) >= believed_from && has_evidence(gauge)) {
-            let used = gauge.charges.used(now);
+            let used = gauge.charges.used(now).saturating_add(gauge.held());
             gauge.learned.get_or_insert_default().refused_at(used, now);
         }
     }

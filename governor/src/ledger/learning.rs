@@ -3,7 +3,7 @@
 //! `limit = min(configured, stated − 1.25 × outside, cap)`, where
 //! - `stated` is the limit that the provider named within the last hour;
 //! - `outside` is the peak of the use that it reported and Sluice cannot explain, fading over two windows;
-//! - `cap` is 99% of the use at which it answered 429, growing by 0.5% a minute and forgotten after 15.
+//! - `cap` is 98.5% of what was used and held when it answered 429, growing by 0.5% a minute and forgotten after 15.
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,6 @@ impl Learned {
     }
 
     pub fn refused_at(&mut self, used: u64, now: Time) {
-        self.cap = Some((((used as f64 * 0.99).round() as u64).max(1), now));
+        self.cap = Some((((used as f64 * 0.985).round() as u64).max(1), now));
     }
 }

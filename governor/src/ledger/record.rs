@@ -149,7 +149,7 @@ impl Record {
                 *known = (millis, length);
             }
         }
-        self.shares.debit(owners, priority, load, cx.now);
+        self.shares.debit(owners, priority, load, scope.promised + scope.promised_to_classes, cx.now);
         load
     }
 

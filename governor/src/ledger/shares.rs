@@ -21,8 +21,7 @@ const MARGIN: f64 = 0.06;
 /// The share that traffic of a higher priority is given while it is about.
 const PRIORITY_SHARE: f64 = 0.25;
 const PRIORITY_MEMORY: Span = Span::minutes(5);
-/// A party leaves free this many times its lead over a rival, up to half the margin.
-const LEAD_FACTOR: f64 = 4.0;
+const MOST_FOR_RIVALS: f64 = 0.25;
 /// Beyond its bucket, a party can owe one window of its share, or this part of a window of the whole limit.
 const MOST_DEBT: f64 = 0.1;
 
@@ -164,11 +163,11 @@ impl Shares {
             return reserve;
         }
         let for_rivals = match credit {
-            Credit::None => LEAD_FACTOR * self.fairness.lead(&stake.parties, stake.priority, now) / window.0 as f64,
+            Credit::None => self.fairness.owed(&stake.parties, stake.priority, now) / window.0 as f64,
             _ if is_something(stake.siblings + stake.strangers) => MARGIN * (self.emptiness(stake, window, now) - 0.5),
             _ => 0.0,
         };
-        Reserve { margin: reserve.margin + for_rivals.clamp(0.0, MARGIN / 2.0), ..reserve }
+        Reserve { margin: reserve.margin + for_rivals.clamp(0.0, MOST_FOR_RIVALS), ..reserve }
     }
 
     /// How empty, from 0 to 1, the bucket is that a guaranteed request draws on: its team's, class's or tenant's.
@@ -203,7 +202,9 @@ impl Shares {
         Reserve::leaving(promised.max(for_priority), MARGIN, window)
     }
 
-    pub(super) fn debit(&mut self, owners: &[(u32, f64)], priority: u8, load: Load, now: Time) {
+    pub(super) fn debit(&mut self, owners: &[(u32, f64)], priority: u8, mut load: Load, promised: f64, now: Time) {
+        // Not all of a rate can be served, so shares that add up to nearly all of it are scaled down alike.
+        load.rate.0 *= (promised / (1.0 - MARGIN)).max(1.0);
         if !self.is_outranked(priority, now) {
             self.urgent = Some((priority, now));
         }

@@ -71,6 +71,14 @@ impl Flight {
         }
     }
 
+    /// A 429 cools one model, but the ramp that must warm up afterwards is its account's.
+    fn throttled(&self, target: &Target, ending: &Ending) -> Option<(Arc<Scope>, News)> {
+        let (account, cause) = (&target.model.account.scope, ending.failure.as_ref()?.cause);
+        let is_limit = matches!(cause, Cause::MinuteLimit | Cause::DailyLimit) && !self.request.demand.count_only;
+        let news = News { key: account.key.clone(), sent: self.sent, outcome: Outcome::Throttled, limits: Vec::new() };
+        (is_limit && account.limits.iter().any(|limit| limit.ramp.is_some())).then(|| (account.clone(), news))
+    }
+
     /// The scope that a failure bears on, and what to tell it.
     fn blame<'a>(&self, target: &'a Target, failure: &Failure) -> Option<(&'a Arc<Scope>, Outcome)> {
         let account = &target.model.account;
@@ -129,6 +137,7 @@ impl<S: SharedData> Worker<S> {
             let limits = failure.limit.iter().chain(&ending.limits).filter(|_| is_models).copied().collect();
             Some((scope.clone(), News { key: scope.key.clone(), sent: flight.sent, outcome, limits }))
         });
+        let throttled = flight.throttled(target, ending);
         let Flight { request, reservation, answer, .. } = flight;
         let (cx, shared) = self.circumstances(now);
         shared.refresh();
@@ -136,7 +145,7 @@ impl<S: SharedData> Worker<S> {
             answer.iter().map(|news| record.hear(scope, news, &cx)).count() > 0
         });
         answer.into_iter().for_each(|news| self.outbox.tell(news));
-        if let Some((scope, news)) = blamed {
+        for (scope, news) in blamed.into_iter().chain(throttled) {
             self.hear(&scope, news, now);
             self.outbox.urgent = true;
         }

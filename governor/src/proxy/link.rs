@@ -26,6 +26,8 @@ pub(super) struct Link {
     pub reporter: Option<Reporting>,
     pub sequence: u64,
     pub leased_until: Time,
+    /// The leases have just come back, and the sidecar has yet to hear of the last requests admitted without them.
+    pub is_catching_up: bool,
     /// This proxy's rank and the size of the fleet, once the sidecar has told.
     pub place: Option<(u32, u32)>,
     pub revision: u64,

@@ -12,6 +12,8 @@ use crate::{Policy, Span, Time};
 /// Another worker takes over from a reporter that has been silent this long.
 const TAKEOVER: Span = Span(1200);
 const RETRY: Span = Span(200);
+/// Long enough for every worker to have posted its changes.
+const CATCH_UP: Span = Span(20);
 /// A failure here that is this much older than a report has reached the sidecar with it.
 const POSTING_TIME: Span = Span(100);
 
@@ -140,14 +142,14 @@ impl Reporter {
                 Step::Write(())
             });
         }
-        shared.update(LINK, |link: &mut Link| {
-            link.leased_until = sent_at + LEASE_LIFE;
+        let is_catching_up = shared.update(LINK, |link: &mut Link| {
+            (link.is_catching_up, link.leased_until) = (now >= link.leased_until, sent_at + LEASE_LIFE);
             link.place = Some((synced.rank, synced.proxies));
             link.revision = synced.overrides.as_ref().map_or(link.revision, |(revision, _)| *revision);
             link.rollouts.clone_from(&synced.rollouts);
-            Step::Write(())
+            Step::Write(link.is_catching_up)
         });
-        due
+        if is_catching_up { due.min(now + CATCH_UP) } else { due }
     }
 }
 

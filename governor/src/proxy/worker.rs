@@ -106,8 +106,8 @@ impl<S: SharedData> Worker<S> {
     /// How many requests wait in each class, in all workers.
     pub fn waiting(&mut self) -> Vec<(Arc<str>, u64)> {
         let waiting = |class: &Arc<Class>| {
-            let own = self.room.backlogs.get(&class.name).copied().unwrap_or_default();
-            (class.name.clone(), own.plus(self.member.backlog_elsewhere(&mut self.shared, &class.name)).requests)
+            let elsewhere = self.member.crowds_elsewhere(&mut self.shared, &class.name);
+            (class.name.clone(), elsewhere.iter().chain([&self.room.crowd(class)]).map(|it| it.all.requests).sum())
         };
         self.policy.classes.iter().map(waiting).collect()
     }
@@ -159,15 +159,29 @@ impl<S: SharedData> Worker<S> {
 
     /// Says whether the request's class had space for it.
     fn seat(&mut self, id: u64, request: &Request, bytes: u64, now: Time) -> bool {
-        let elsewhere = self.member.backlog_elsewhere(&mut self.shared, &request.class.name);
+        let elsewhere = self.member.crowds_elsewhere(&mut self.shared, &request.class.name);
         loop {
-            match self.room.space(request, bytes, elsewhere) {
+            match self.room.space(request, bytes, &elsewhere) {
                 Space::Free => break self.room.enter(id, request, bytes),
                 Space::After(other) => self.turn_away(other, now),
                 Space::Full => return false,
             }
         }
         true
+    }
+
+    /// Makes way for the requests with which other workers have overbooked a class.
+    fn shed_surplus(&mut self, now: Time) {
+        for class in &self.policy.clone().classes {
+            if self.room.crowd(class).all.requests == 0 {
+                continue;
+            }
+            let elsewhere = self.member.crowds_elsewhere(&mut self.shared, &class.name);
+            while let Some(id) = self.room.surplus(class, &elsewhere) {
+                self.turn_away(id, now);
+            }
+        }
+        self.member.beat(&mut self.shared, self.room.crowds(), now);
     }
 
     fn turn_away(&mut self, id: u64, now: Time) {
@@ -280,7 +294,11 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
+    /// Whether the sidecar made a grant without knowing something that is known here.
     fn is_outdated(&mut self, request: &Request, grant: &Grant, now: Time) -> bool {
+        if self.allowance(now) != Allowance::Leased || self.link.is_catching_up {
+            return true;
+        }
         let is_closed = |target: &Target| {
             let account = &target.model.account;
             self.shared.refresh();
@@ -306,7 +324,9 @@ impl<S: SharedData> Worker<S> {
 
     /// Call this every 10 ms.
     pub fn tick(&mut self, now: Time) {
-        self.member.beat(&mut self.shared, &self.room.backlogs, now);
+        if self.member.beat(&mut self.shared, self.room.crowds(), now) {
+            self.shed_surplus(now);
+        }
         if self.policy.sidecar().is_some() {
             self.link = self.shared.get(LINK);
             self.follow_overrides(now);

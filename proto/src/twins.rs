@@ -79,7 +79,7 @@ oneofs! {
         value: Sliding;
     }
     Outcome in outcome {
-        empty: ;
+        empty: Throttled;
         value: Answered, KeyRefused;
         fields: Failed { cause, wait };
     }

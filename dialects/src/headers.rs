@@ -38,13 +38,15 @@ pub fn forwards_request_header(name: &[u8]) -> bool {
 
 /// Whether a provider's header must be kept from the caller, because it describes the account.
 pub fn hides_response_header(name: &[u8]) -> bool {
-    const PREFIXES: [&[u8]; 7] = [
+    const PREFIXES: [&[u8]; 8] = [
         b"x-ratelimit-",
         b"ratelimit",
         b"anthropic-ratelimit-",
         b"anthropic-priority-",
         b"anthropic-fast-",
         b"azureml-",
+        // These would steer the outer hop: `x-envoy-ratelimited` stops its retry.
+        b"x-envoy-",
         b"x-sluice-",
     ];
     matches!(

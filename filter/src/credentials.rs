@@ -5,7 +5,7 @@ use sluice_dialects::{Header, query_key};
 use sluice_governor::Policy;
 use sluice_governor::policy::Credentials;
 use sluice_governor::wiring::{
-    HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, PRINCIPAL_SEPARATOR,
+    HOP, HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, PRINCIPAL_SEPARATOR,
 };
 
 use crate::headers::{self, Headers};
@@ -21,15 +21,36 @@ pub struct Presented<'a> {
     pub hop_id: Option<&'a [u8]>,
 }
 
+/// Anybody can send the hop's headers, but only the outer hop connects to this listener.
+fn is_inner_hop() -> bool {
+    let address = host::text_property(&["destination", "address"]).unwrap_or_default();
+    address.strip_prefix("envoy://").and_then(|rest| rest.split('/').next()) == Some(HOP)
+}
+
+fn json_as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Bool(flag) => Some(flag.to_string()),
+        _ => value.as_f64().map(|number| number.to_string()),
+    }
+}
+
+/// Envoy gives a property without its type: a flag as one byte, a number as a double, and a list or object as pairs.
+fn property_as_text(bytes: &[u8]) -> Option<String> {
+    match (bytes, str::from_utf8(bytes)) {
+        ([flag @ (0 | 1)], _) => Some((*flag == 1).to_string()),
+        (_, Ok(text)) if !text.contains('\0') => Some(text.into()),
+        _ => Some(f64::from_le_bytes(bytes.try_into().ok()?).to_string()),
+    }
+}
+
 impl<'a> Presented<'a> {
     pub fn new(policy: &'a Policy, headers: &'a [Header<'a>], path: &str) -> Presented<'a> {
-        // Anybody can send the hop's headers, but only the outer hop connects from inside Envoy.
-        let is_internal = || host::property(&["source", "address"]).is_some_and(|it| it.starts_with(b"envoy://"));
         Presented {
             headers,
             key_in_query: query_key(path),
             jwt_metadata: &policy.identities.jwt_metadata,
-            hop_id: headers::find(headers, HOP_ID_HEADER).filter(|_| policy.failover && is_internal()),
+            hop_id: headers::find(headers, HOP_ID_HEADER).filter(|_| is_inner_hop()),
         }
     }
 
@@ -41,17 +62,15 @@ impl<'a> Presented<'a> {
         let claims: Value = serde_json::from_str(self.stamped(HOP_CLAIMS_HEADER)?).ok()?;
         let claim = path.iter().try_fold(&claims, |object, name| object.get(name))?;
         let values = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);
-        Some(values.iter().filter_map(Value::as_str).map(String::from).collect())
+        Some(values.iter().filter_map(json_as_text).collect())
     }
 
     fn own_claim(&self, path: &[&str]) -> Option<Vec<String>> {
         let claims = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn", self.jwt_metadata];
         let claim = Headers(host::property(&[&claims, path].concat())?);
-        // A list comes as pairs with empty values, and a string as it is.
-        let items = claim.list();
-        let values =
-            if items.is_empty() { vec![claim.0.as_slice()] } else { items.iter().map(|item| item.0).collect() };
-        Some(values.into_iter().filter_map(|value| str::from_utf8(value).ok()).map(String::from).collect())
+        // The pairs of a list have no values.
+        let items = claim.list().into_iter().filter(|(_, value)| value.is_empty()).map(|(item, _)| item);
+        Some(property_as_text(&claim.0).into_iter().chain(items.filter_map(property_as_text)).collect())
     }
 }
 

@@ -5,6 +5,8 @@ pub const CLUSTER_HEADER: &str = "x-sluice-cluster";
 /// Set by the filter on a reply to make the outer hop try again.
 pub const RETRY_HEADER: &str = "x-sluice-retry";
 
+/// The internal listener that hosts the filter, its statistics and the cluster that leads to it.
+pub const HOP: &str = "sluice_hop";
 /// Stamped by the outer hop: the same for every attempt of one request.
 pub const HOP_ID_HEADER: &str = "x-sluice-hop-id";
 /// Stamped by the outer hop: the URI names, the DNS names and the subject of the peer's certificate.

@@ -15,7 +15,7 @@ from typing import TypeVar
 import yaml
 
 ROOT = Path(__file__).resolve().parents[3]
-BINARIES = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+BINARIES = ROOT / os.environ.get("BINARIES", Path(os.environ.get("CARGO_TARGET_DIR", "target"), "debug"))
 SLUICE = BINARIES / "sluice"
 SIMULATOR = BINARIES / "sluice-simulator"
 ENVOY = os.environ.get("ENVOY") or shutil.which("envoy") or str(ROOT / ".tools/bin/envoy")

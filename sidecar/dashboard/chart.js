@@ -1,7 +1,7 @@
 // A card with a chart over time: stacked bars for amounts, or lines for parts of a limit.
 
 import { card, el, fill, paint } from "./dom.js";
-import { count, day, moment, percent } from "./format.js";
+import { count, day, duration, moment, percent } from "./format.js";
 
 const HEIGHT = 190;
 const DAY = 86_400_000;
@@ -131,10 +131,8 @@ export function chart(options) {
         resizing.observe(holder);
       }
       holder.ariaLabel = `${options.title}: ${shown.map(({ label }) => label).join(", ")}`;
-      fill(
-        legend,
-        shown.map(({ label, color }) => el("span", {}, paint(color), label)),
-      );
+      const keys = shown.map(({ label, color }) => el("span", {}, paint(color), label));
+      fill(legend, [...keys, stacked && el("span", "unit", `per ${duration(step)}`)]);
     },
   };
 }

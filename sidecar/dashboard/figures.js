@@ -53,7 +53,7 @@ export const outcomeSeries = (rows) =>
 
 /** The limits that held requests up the longest, then the fullest. @param {Pressure[]} rows */
 export const bottlenecks = (rows) =>
-  rows.toSorted((a, b) => b.contended_ms + b.cooling_ms - a.contended_ms - a.cooling_ms || b.mean_use - a.mean_use);
+  rows.toSorted((a, b) => b.contended_ms - a.contended_ms || b.mean_use - a.mean_use);
 
 /**
  * The use of each of the worst scopes' worst limit, over time.

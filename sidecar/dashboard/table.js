@@ -103,12 +103,15 @@ export function table(options) {
 /** @template Row @param {Column<Row>} column @param {Row} row */
 function cell({ value: valueOf, cell: content, format = count, wide }, row) {
   const [value, className] = [valueOf?.(row), wide ? "wide" : ""];
-  if (content) return el("td", { className, title: typeof value === "string" ? value : "" }, content(row));
+  if (content) return el("td", { className, title: typeof value === "string" ? value : "" }, spaced(content(row)));
   if (typeof value !== "number")
     return el("td", { className: value ? className : "zero", title: value ?? "" }, value ?? "–");
   const title = format === count ? value.toLocaleString("en") : "";
   return el("td", { className: value ? "number" : "number zero", title }, format(value));
 }
+
+/** @param {Child | Child[]} content */
+const spaced = (content) => [content].flat().flatMap((part) => (part ? [part, " "] : []));
 
 /** @param {string | number | null} a @param {string | number | null} b */
 function compare(a, b) {

@@ -50,11 +50,20 @@ export function manage({ actor }) {
 function limits({ limits, changed_limits }) {
   const written = Object.entries(limits).filter(([name]) => name !== "day" || changed_limits.includes(name));
   return written.map(([name, value]) => {
-    const amount = typeof value === "number" ? count(value) : Array.isArray(value) ? value.length : value;
+    const amount =
+      typeof value === "number" ? count(value) : Array.isArray(value) ? value.map(inWords).join(", ") : value;
     return changed_limits.includes(name)
       ? badge(`${name} ${amount} (changed)`, "good")
       : el("span", "badge", `${name} ${amount}`);
   });
+}
+
+/** `{per: "10s", requests: 450}` becomes `450 requests per 10s`. @param {Record<string, number | null>} window */
+function inWords({ per, ...amounts }) {
+  const parts = Object.entries(amounts).flatMap(([meter, amount]) =>
+    amount === null ? [] : `${count(amount)} ${meter}`,
+  );
+  return `${parts.join(" and ")} per ${per}`;
 }
 
 /** @param {Scope} scope */

@@ -19,6 +19,7 @@ export function refusals({ actor }, place) {
   const reasonColumns = [
     { title: "Decision", value: (row) => row.decision, cell: (row) => decisionBadge(row.decision) },
     isPartner ? { title: "Team", value: (row) => row.team } : { title: "Scope", value: (row) => row.scope },
+    !isPartner && { title: "Provider", value: (row) => row.provider },
     !isPartner && { title: "Limiter", value: (row) => row.limiter },
     !isPartner && { title: "Cause", value: (row) => words(row.cause) || null },
     { title: "Requests", value: (row) => row.requests },
@@ -35,7 +36,7 @@ export function refusals({ actor }, place) {
 
   /** @param {string} id */
   const traceLink = (id) =>
-    el("a", { href: `#${queryString({ ...Object.fromEntries(place), trace: id })}` }, el("code", {}, id.slice(0, 12)));
+    el("a", { href: `#${queryString({ ...Object.fromEntries(place), trace: id })}` }, el("code", {}, id.slice(0, 16)));
   /** @type {Column<Refusal>[]} */
   const latestColumns = [
     { title: "Time", cell: (row) => moment(row.at) },
@@ -61,7 +62,7 @@ export function refusals({ actor }, place) {
       const decision = [...REFUSALS, "admitted_then_provider_rejected"];
       /** @type {[Stretch<Usage>, {refusals: Refusal[]}, {refusals: Refusal[]}]} */
       const [grouped, recent, traced] = await Promise.all([
-        usage(range, isPartner ? "decision,team" : "decision,scope,limiter,cause", { decision }),
+        usage(range, isPartner ? "decision,team" : "decision,scope,limiter,cause,provider", { decision }),
         get("refusals", { limit: "200" }),
         trace ? get("refusals", { trace_id: trace }) : { refusals: [] },
       ]);

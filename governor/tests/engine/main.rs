@@ -1,0 +1,9 @@
+//! Admission through its public interface: workers over shared data, alone and with a sidecar.
+
+mod cooldowns;
+mod learning;
+mod limits;
+mod properties;
+mod queues;
+mod rig;
+mod routing;

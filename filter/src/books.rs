@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use sluice_dialects::Reported;
 use sluice_governor::admission::Request;
 use sluice_governor::policy::{Stage, Target};
 use sluice_governor::proxy::{Ending, Flight};
 use sluice_governor::usage::{Labels, Note, RolloutSample, Totals};
 use sluice_governor::wiring::LOG_PROPERTY;
-use sluice_governor::{Cause, Decision, Failure, Refusal, Span, Standing};
+use sluice_governor::{Cause, Decision, Failure, Refusal, Span, Standing, Usage};
 
 use crate::exchange::{Exchange, Sent};
 use crate::gateway::Filter;
@@ -21,8 +22,8 @@ pub struct End {
     pub decision: Decision,
     /// The provider's, if it was an error.
     pub status: Option<u16>,
-    /// The usage is the provider's own final figure.
-    pub is_reported: bool,
+    /// The provider's own final figure.
+    pub reported: Option<Reported>,
 }
 
 /// The access log's object. It holds no text of a prompt, and no secret.
@@ -58,6 +59,9 @@ struct Line<'a> {
     output_tokens: u64,
     cache_read_tokens: u64,
     cache_write_tokens: u64,
+    /// What was charged beyond the figures above, which are the ones in the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    passes: Option<Usage>,
 }
 
 fn write_log(line: &impl Serialize) {
@@ -73,6 +77,8 @@ struct Row<'a> {
     target: Option<&'a Target>,
     labels: Labels,
     totals: Totals,
+    /// The part of the totals that the reply's own figures leave out.
+    passes: Usage,
 }
 
 impl<'a> Row<'a> {
@@ -102,7 +108,7 @@ impl<'a> Row<'a> {
             estimated_output_tokens,
             ..Totals::default()
         };
-        Row { request, target, labels, totals }
+        Row { request, target, labels, totals, passes: Usage::default() }
     }
 
     fn refused(&mut self, refusal: &Refusal) {
@@ -151,10 +157,11 @@ impl<'a> Row<'a> {
             attempts: exchange.trail.attempt,
             estimated_input_tokens: totals.estimated_input_tokens,
             estimated_output_tokens: totals.estimated_output_tokens,
-            input_tokens: totals.input_tokens,
-            output_tokens: totals.output_tokens,
-            cache_read_tokens: totals.cache_read_tokens,
-            cache_write_tokens: totals.cache_write_tokens,
+            input_tokens: totals.input_tokens.saturating_sub(self.passes.input),
+            output_tokens: totals.output_tokens.saturating_sub(self.passes.output),
+            cache_read_tokens: totals.cache_read_tokens.saturating_sub(self.passes.cache_read),
+            cache_write_tokens: totals.cache_write_tokens.saturating_sub(self.passes.cache_write),
+            passes: Some(self.passes).filter(|passes| *passes != Usage::default()),
         });
     }
 }
@@ -184,7 +191,9 @@ impl Filter<'_> {
             (totals.cache_read_tokens, totals.cache_write_tokens) = (usage.cache_read, usage.cache_write);
             totals.exempt_tokens = if target.model.counting.cache_reads { 0 } else { usage.cache_read };
             totals.nano_usd = target.price.map_or(0, |price| price.of(usage));
-            if end.is_reported && sent.sketch.estimates.get(target.tokenizer).is_some_and(|it| !it.hidden_input) {
+            row.passes = end.reported.map(|reported| reported.passes).unwrap_or_default();
+            let is_visible = sent.sketch.estimates.get(target.tokenizer).is_some_and(|it| !it.hidden_input);
+            if let Some(Reported { usage, .. }) = end.reported.filter(|_| is_visible) {
                 totals.judged_input_tokens = usage.input;
                 totals.input_error_tokens = usage.input.abs_diff(totals.estimated_input_tokens);
             }

@@ -12,6 +12,7 @@ use crate::exchange::{Exchange, Reply, Sent, Stage};
 use crate::gateway::Filter;
 use crate::headers::{self, Headers, pair};
 use crate::host;
+use crate::refusal::Invalid;
 
 /// What Envoy says of its own replies to a request that never left.
 const UNSENT: [&str; 6] = [
@@ -34,6 +35,13 @@ pub struct Failed<'a> {
 impl Filter<'_> {
     pub fn on_response_headers(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
         let Stage::Sent(sent) = &mut exchange.stage else {
+            // One read can take a body past Envoy's buffer before the filter has seen that it is too large.
+            if matches!(exchange.stage, Stage::Reading(_)) && code_details() == "request_payload_too_large" {
+                let most = self.policy().max_body;
+                let message = format!("the body is larger than the limit of {most} bytes, or than Envoy's buffer");
+                self.reject(exchange, &Invalid::new(413, "request_too_large", message));
+                return Action::Pause;
+            }
             // Envoy or another filter has answered a request that was still being read or waiting.
             self.on_stream_end(exchange);
             return Action::Continue;
@@ -133,7 +141,7 @@ impl Filter<'_> {
             return Action::Continue;
         };
         let list = headers.list();
-        let details = host::text_property(&["response", "code_details"]).unwrap_or_default();
+        let details = code_details();
         let failed = if details == "via_upstream" {
             let account = &target.model.account;
             let body = host::buffer(BufferType::HttpResponseBody, buffered.min(MAX_ERROR_BYTES));
@@ -168,7 +176,9 @@ impl Filter<'_> {
         let hides_text = failed.status == 429 || matches!(failure.cause, Cause::BadKey | Cause::NoCredit);
         let action = match failed.headers.filter(|_| !hides_text) {
             Some(provided) => {
-                self.pass_headers(exchange.envelope, &sent.flight, provided, true, retry);
+                let trace_id = exchange.trail.trace_id();
+                let more = [retry, &[pair("x-sluice-trace-id", &trace_id)]].concat();
+                self.pass_headers(exchange.envelope, &sent.flight, provided, true, &more);
                 Action::Continue
             }
             None => {
@@ -181,7 +191,7 @@ impl Filter<'_> {
         self.close(
             exchange,
             sent,
-            End { ending: failed.ending, decision, status: Some(failed.status), is_reported: false },
+            End { ending: failed.ending, decision, status: Some(failed.status), reported: None },
         );
         action
     }
@@ -190,7 +200,7 @@ impl Filter<'_> {
         let (trail, policy, now) = (&mut exchange.trail, self.policy(), self.now());
         let Some(target) = flight.target() else { return false };
         let has_time = now < flight.request.deadline + policy.failover_timeout && trail.attempt < policy.max_attempts;
-        if trail.hop_id.is_none() || !has_time || failure.cause == Cause::BadRequest {
+        if !policy.failover || trail.hop_id.is_none() || !has_time || failure.cause == Cause::BadRequest {
             return false;
         }
         // The account's next key is another route to the same target.
@@ -249,10 +259,10 @@ impl Filter<'_> {
         let Stage::Sent(sent) = exchange.take_stage() else { return };
         let estimate = sent.flight.target().map_or(0, |target| sent.flight.request.demand.input(target).tokens);
         let mut ending = Ending { usage: Usage { input: estimate, ..Usage::default() }, ..Ending::default() };
-        let mut is_reported = false;
+        let mut final_report = None;
         if let Reply::Passing { headers, reader } = &sent.reply {
             let reported = reader.usage();
-            is_reported = reported.is_some_and(|reported| reported.is_final);
+            final_report = reported.filter(|reported| reported.is_final);
             ending.failure = reader.failure(&headers.list(), self.now());
             ending.usage = match reported {
                 _ if sent.sketch.count_only => Usage::default(),
@@ -261,14 +271,20 @@ impl Filter<'_> {
                 None => Usage { output: reader.output_seen(), ..ending.usage },
             };
         }
-        let is_whole = is_reported && (is_complete || sent.stream) && ending.failure.is_none();
+        let is_whole = final_report.is_some() && (is_complete || sent.stream) && ending.failure.is_none();
         if let Some(target) = sent.flight.target().filter(|_| is_whole) {
             let duration = self.now() - sent.flight.sent;
             self.vm.forecasts.learn(&sent.sketch, &sent.flight.request, target, &ending.usage, duration);
         }
         let decision = sent.flight.decision();
-        self.close(exchange, sent, End { ending, decision, status: None, is_reported });
+        ending.usage = ending.usage.plus(final_report.map(|reported| reported.passes).unwrap_or_default());
+        self.close(exchange, sent, End { ending, decision, status: None, reported: final_report });
     }
+}
+
+/// Envoy's word for who made the reply, and why.
+fn code_details() -> String {
+    host::text_property(&["response", "code_details"]).unwrap_or_default()
 }
 
 /// Whether the provider turned the request down without working on it.

@@ -1,13 +1,23 @@
 //! OpenAI chat completions, which nearly every provider speaks.
 
 use super::{Figures, messages};
+use crate::ScanError;
 use crate::json::{Result, Text, Walk};
 use crate::request::media::Media;
 use crate::request::prompt::{Part, Role};
 use crate::request::scanner::Scanner;
 
-pub(super) const GUARDED: &[&str] =
-    &["model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of"];
+pub(super) const GUARDED: &[&str] = &[
+    "model",
+    "stream",
+    "stream_options",
+    "max_tokens",
+    "max_completion_tokens",
+    "n",
+    "best_of",
+    "models",
+    "fallbacks",
+];
 
 pub(super) fn request(scan: &mut Scanner) -> Result {
     scan.guarded(GUARDED, |scan, key| match key {
@@ -41,6 +51,16 @@ pub(super) fn common(scan: &mut Scanner, key: &str) -> Result {
         "user" => scan.end_user(false),
         "safety_identifier" => scan.end_user(true),
         "prompt_cache_key" => scan.cache_key(),
+        _ => routing(scan, key),
+    }
+}
+
+/// The members by which OpenRouter and Anthropic move a request to another model.
+pub(super) fn routing(scan: &mut Scanner, key: &str) -> Result {
+    match key {
+        "models" => scan.other_models("models"),
+        "fallbacks" => scan.other_models("fallbacks"),
+        "route" => (scan.word()? != "fallback").then_some(()).ok_or(ScanError::OtherModels("route")),
         _ => scan.skip(),
     }
 }

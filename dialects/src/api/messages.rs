@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::Figures;
+use super::{Figures, chat};
 use crate::json::{Result, Walk};
+use crate::request::edit::Thinking;
 use crate::request::media::Media;
 use crate::request::prompt::Part;
 use crate::request::scanner::Scanner;
 
 pub(super) fn request(scan: &mut Scanner) -> Result {
-    scan.guarded(&["model", "stream", "max_tokens"], |scan, key| match key {
+    scan.guarded(&["model", "stream", "max_tokens", "models", "fallbacks"], |scan, key| match key {
         "model" => scan.model(),
         "stream" => scan.stream(),
         "max_tokens" => scan.cap(),
@@ -23,12 +24,21 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
         "metadata" => scan.member("user_id", |scan| scan.end_user(true)),
         "cache_control" => scan.source().map(|source| scan.prompt.caches_everything = source != "null"),
         "container" | "mcp_servers" => scan.hidden(),
-        _ => scan.skip(),
+        _ => chat::routing(scan, key),
     })
 }
 
 pub(super) fn thinking(scan: &mut Scanner) -> Result {
-    scan.member("type", |scan| scan.word().map(|mode| scan.prompt.add(Part::Thinking, u64::from(mode == "enabled"))))
+    let mut budget = None;
+    let (whole, ()) = scan.located(|scan| {
+        scan.object(|scan, key| match key {
+            "type" => scan.word().map(|mode| scan.prompt.add(Part::Thinking, u64::from(mode == "enabled"))),
+            "budget_tokens" => scan.located(Scanner::count).map(|(range, tokens)| budget = tokens.zip(Some(range))),
+            _ => scan.skip(),
+        })
+    })?;
+    scan.outline.layout.thinking = budget.map(|(tokens, budget)| Thinking { whole, budget, tokens });
+    Ok(())
 }
 
 fn block(scan: &mut Scanner) -> Result {

@@ -7,7 +7,8 @@ use crate::request::media::Media;
 use crate::request::prompt::{Part, Role};
 use crate::request::scanner::Scanner;
 
-const GUARDED: &[&str] = &["model", "stream", "max_output_tokens", "previous_response_id", "conversation"];
+const GUARDED: &[&str] =
+    &["model", "stream", "max_output_tokens", "previous_response_id", "conversation", "models", "fallbacks"];
 
 pub(super) fn request(scan: &mut Scanner) -> Result {
     scan.guarded(GUARDED, |scan, key| match key {

@@ -14,6 +14,8 @@ const MAX_RUNNING_BYTES: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reported {
     pub usage: Usage,
+    /// Anthropic's compaction and advisor passes, which it charges for and leaves out of `usage`.
+    pub passes: Usage,
     /// No later figure will come. Until then, the output may be far below what has been generated.
     pub is_final: bool,
 }
@@ -35,6 +37,7 @@ pub(super) struct Findings {
     pub api: Api,
     pub kind: Kind,
     figures: Option<Figures>,
+    passes: Usage,
     /// Gemini's latest usage, as it was written.
     running: Vec<u8>,
     is_final: bool,
@@ -48,6 +51,7 @@ impl Findings {
             api,
             kind,
             figures: None,
+            passes: Usage::default(),
             running: Vec::new(),
             is_final: false,
             error: None,
@@ -94,6 +98,9 @@ impl Findings {
         if let Some(figures) = parse_usage(self.api, source, earlier) {
             (self.figures, self.object.usage) = (Some(figures), Some(field));
         }
+        if self.api == Api::Messages && source.contains("\"iterations\"") {
+            self.passes = parse_passes(source).unwrap_or(self.passes);
+        }
     }
 
     /// Ends an outermost object, and tells whether it held usage and nothing else for the caller.
@@ -123,8 +130,22 @@ impl Findings {
         // What only the total shows is Mistral's audio input, or the reasoning of Gemini and xAI.
         let unlisted = total.saturating_sub(input).saturating_sub(output);
         *(if self.kind == Kind::Mistral || !self.api.generates() { &mut input } else { &mut output }) += unlisted;
-        Some(Reported { usage: Usage { input, cache_read, cache_write, output }, is_final: self.is_final })
+        let usage = Usage { input, cache_read, cache_write, output };
+        Some(Reported { usage, passes: self.passes, is_final: self.is_final })
     }
+}
+
+/// The sum of the `iterations` of a usage object that its own figures leave out.
+fn parse_passes(source: &str) -> Option<Usage> {
+    let usage: Value = serde_json::from_str(source).ok()?;
+    let is_left_out = |pass: &&Value| pass.get("type").is_some_and(|it| it == "compaction" || it == "advisor_message");
+    let used = |pass: &Value| {
+        let [input, cache_read, cache_write, output] =
+            ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"]
+                .map(|name| pass.get(name).and_then(Value::as_u64).unwrap_or(0));
+        Usage { input: input.saturating_add(cache_read).saturating_add(cache_write), cache_read, cache_write, output }
+    };
+    Some(usage.get("iterations")?.as_array()?.iter().filter(is_left_out).map(used).fold(Usage::default(), Usage::plus))
 }
 
 /// `figures` with those of the object at the start of `source` written over them, if it has any.

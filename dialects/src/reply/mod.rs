@@ -140,7 +140,7 @@ impl Reader {
     /// reply's size. Reasoning that a provider does not stream cannot be seen.
     pub fn output_seen(&self) -> u64 {
         let reported = match self.usage() {
-            Some(Reported { usage, is_final }) if is_final || self.findings.api == Api::GenerateContent => {
+            Some(Reported { usage, is_final, .. }) if is_final || self.findings.api == Api::GenerateContent => {
                 return usage.output;
             }
             other => other.map_or(0, |reported| reported.usage.output),

@@ -76,6 +76,14 @@ pub(crate) enum Options {
     Object(Opening),
 }
 
+/// Anthropic's `thinking` object, and the budget in it.
+#[derive(Clone, Debug)]
+pub(crate) struct Thinking {
+    pub whole: Range<usize>,
+    pub budget: Range<usize>,
+    pub tokens: u64,
+}
+
 /// Where the values that may change lie in the body.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
@@ -84,6 +92,7 @@ pub(crate) struct Layout {
     pub models: Vec<(Range<usize>, bool)>,
     /// Each output cap, with its value if that is a number.
     pub caps: Vec<(Range<usize>, Option<u64>)>,
+    pub thinking: Option<Thinking>,
     pub options: Options,
     pub include_usage: Option<(Range<usize>, bool)>,
     /// What turns sealed values back into the provider's own.
@@ -105,6 +114,7 @@ impl Outline {
         self.edit_model(&mut editor, to);
         if let Some(most) = to.max_output.filter(|_| self.call.operation == Operation::Generate) {
             self.edit_cap(&mut editor, to.kind, most);
+            self.edit_thinking(&mut editor, most);
         }
         let hide_usage = to.ask_stream_usage
             && self.stream
@@ -156,6 +166,17 @@ impl Outline {
             (Api::Chat | Api::Completions | Api::Messages, _) => "max_tokens",
         };
         editor.added.push(format!(r#""{name}":{most}"#));
+    }
+
+    /// Anthropic refuses a thinking budget that is not below the cap, so a lowered cap takes the budget with it.
+    fn edit_thinking(&self, editor: &mut Editor, most: u64) {
+        const LEAST_BUDGET: u64 = 1024;
+        let is_lowered = self.output_cap.is_none_or(|cap| cap > most);
+        match self.layout.thinking.as_ref().filter(|thinking| is_lowered && thinking.tokens >= most) {
+            Some(it) if most > LEAST_BUDGET => editor.replace(&it.budget, (most / 2).max(LEAST_BUDGET).to_string()),
+            Some(it) => editor.replace(&it.whole, r#"{"type":"disabled"}"#.to_owned()),
+            None => {}
+        }
     }
 }
 

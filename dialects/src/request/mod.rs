@@ -1,6 +1,6 @@
 //! One pass over a request's body.
 
-mod edit;
+pub(crate) mod edit;
 pub(crate) mod media;
 pub(crate) mod prompt;
 pub(crate) mod scanner;
@@ -40,6 +40,8 @@ pub enum ScanError {
     WrongType(&'static str, &'static str),
     #[error("the request names no `model`")]
     NoModel,
+    #[error("`{0}` would let the provider serve models outside the policy; leave it out, and use a profile")]
+    OtherModels(&'static str),
 }
 
 /// What is kept of a request while it waits. It borrows nothing and holds none of the prompt.

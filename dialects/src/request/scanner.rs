@@ -98,7 +98,7 @@ impl<'a> Scanner<'a> {
         Some(Opening { at, empty })
     }
 
-    fn located<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Range<usize>, T)> {
+    pub fn located<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Range<usize>, T)> {
         self.peek();
         let start = self.json.position();
         let value = read(self)?;
@@ -133,6 +133,11 @@ impl<'a> Scanner<'a> {
         push(&mut outline.layout.models, (range, same), "batched requests")
     }
 
+    /// A list of models for the provider to fall back on, which no limit or permission would cover.
+    pub fn other_models(&mut self, name: &'static str) -> Result {
+        if self.peek() == Some(b'[') { self.each(|_| Err(ScanError::OtherModels(name))) } else { self.skip() }
+    }
+
     pub fn flag(&mut self, name: &'static str) -> Result<bool> {
         match self.source()? {
             "true" => Ok(true),
@@ -146,7 +151,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A count. Providers read one in quotes too, so Sluice must.
-    fn count(&mut self) -> Result<Option<u64>> {
+    pub fn count(&mut self) -> Result<Option<u64>> {
         if self.peek() == Some(b'"') { Cursor::new(&self.word()?).amount().or(Ok(None)) } else { self.amount() }
     }
 

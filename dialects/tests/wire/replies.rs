@@ -139,3 +139,14 @@ fn what_a_reply_echoes_is_not_sealed() {
     let echo = r#"{"metadata":{"id":"resp_00ff","encrypted_content":"x"},"tools":[{"encrypted_content":"x"}]}"#;
     assert_eq!(sealed(&Seal::new(b"secret", 7, "search"), echo), json(echo));
 }
+
+#[test]
+fn passes_that_anthropic_leaves_out_are_reported_apart() {
+    let pass =
+        |kind, input| json!({"type": kind, "input_tokens": input, "cache_read_input_tokens": 1, "output_tokens": 7});
+    let passes = [pass("compaction", 99_195), pass("message", 162), pass("advisor_message", 3)];
+    let body = json!({"usage": {"input_tokens": 162, "iterations": passes, "output_tokens": 7}});
+    let reader = read(Api::Messages, Kind::Anthropic, &body.to_string());
+    assert_eq!(usage(&reader), (162, 7));
+    assert_eq!(reader.usage().unwrap().passes, Usage { input: 99_200, cache_read: 2, cache_write: 0, output: 14 });
+}

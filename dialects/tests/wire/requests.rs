@@ -29,6 +29,7 @@ fn a_scan_finds_what_admission_needs() {
 #[test]
 fn odd_but_valid_bodies_pass() {
     for body in [
+        r#"{"model":"m","models":[],"fallbacks":"default","route":null}"#,
         "\u{feff}{\"model\":\"m\"}",
         r#"{"model":"m","messages":[{"role":"assistant","content":null,"tool_calls":null}],"n":null}"#,
         r#"{"model":"m","messages":[{"content":"\ud83d <|endoftext|> \udc00\ud83d\ude00"}]}"#,
@@ -49,6 +50,9 @@ fn ambiguous_and_broken_bodies_are_refused() {
         (r#"{"stream_options":{"include_usage":true,"include_usage":false}}"#, ScanError::Repeated("include_usage")),
         (r#"{"model":"a","stream":"true"}"#, ScanError::WrongType("stream", "true or false")),
         (r#"{"model":"a"} x"#, ScanError::Syntax(14)),
+        (r#"{"model":"a","models":["b"]}"#, ScanError::OtherModels("models")),
+        (r#"{"model":"a","route":"fallback"}"#, ScanError::OtherModels("route")),
+        (r#"{"model":"a","fallbacks":[{"model":"b"}]}"#, ScanError::OtherModels("fallbacks")),
         ("{}", ScanError::NoModel),
         ("[]", ScanError::NotAnObject),
         ("", ScanError::NotAnObject),
@@ -158,5 +162,22 @@ fn max_output_lowers_or_imposes_the_cap() {
     ] {
         let body = |members| format!(r#"{{{members}"model":"m"}}"#);
         assert_eq!(edit(path, &body(members), Destination { max_output: Some(50), ..to(kind, "m") }), body(edited));
+    }
+}
+
+#[test]
+fn a_lowered_cap_takes_the_thinking_budget_with_it() {
+    let budget = |tokens: u64| json!({"type": "enabled", "budget_tokens": tokens});
+    for (cap, asked, most, sent) in [
+        (32_000, 31_999, 8000, budget(4000)),
+        (32_000, 2000, 8000, budget(2000)),
+        (32_000, 2000, 1025, budget(1024)),
+        (32_000, 2000, 1024, json!({"type": "disabled"})),
+        // Interleaved thinking may exceed a cap that the caller chose.
+        (4000, 9000, 8000, budget(9000)),
+    ] {
+        let body = json!({"model": "m", "max_tokens": cap, "thinking": budget(asked)}).to_string();
+        let edited = json(edit(MESSAGES, &body, Destination { max_output: Some(most), ..to(Kind::Anthropic, "m") }));
+        assert_eq!(edited, json!({"model": "m", "max_tokens": most.min(cap), "thinking": sent}));
     }
 }

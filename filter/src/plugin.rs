@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
-use proxy_wasm::types::{Action, BufferType, ContextType};
+use proxy_wasm::types::{Action, BufferType, ContextType, MapType};
 
 use crate::exchange::Exchange;
 use crate::gateway::{Core, Filter, Gateway, TICK_MILLIS, Vm};
-use crate::host;
+use crate::{headers, host};
 
 thread_local! {
     static VM: RefCell<Vm> = RefCell::new(Vm::new());
@@ -127,6 +127,8 @@ impl HttpContext for Stream {
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        // They would reach an HTTP/2 provider past the allow-list of headers.
+        host::set_pairs(MapType::HttpRequestTrailers, &headers::encode(&[]));
         self.on_request(|filter, exchange| filter.on_request_body(exchange, None, true))
     }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::envoy::{self, Site};
 use crate::load::{self, PolicyFile};
@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     policy: PolicyFile,
     /// Print only the pieces to add to an existing Envoy.
-    #[arg(long, conflicts_with_all = ["listen", "port", "admin_port"])]
+    #[arg(long, conflicts_with_all = ["listen", "port", "admin_port", "metrics_port"])]
     fragments: bool,
     /// The address that callers reach.
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
@@ -35,6 +35,9 @@ pub struct Args {
     /// The port of Envoy's admin interface, on loopback.
     #[arg(long, value_name = "PORT", default_value_t = 9901)]
     admin_port: u16,
+    /// Serve `/stats/prometheus`, and nothing else of the admin interface, on this port of the callers' address.
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
     /// Where Envoy finds the filter's module.
     #[arg(long, value_name = "PATH", default_value = "sluice.wasm")]
     module: PathBuf,
@@ -50,10 +53,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    ensure!(args.metrics_port.is_none() || args.admin_port != 0, "--metrics-port needs a fixed --admin-port");
     let policy = load::policy(&args.policy.path)?;
     let site = Site {
         listen: (args.listen, args.port).into(),
         admin: (Ipv4Addr::LOCALHOST, args.admin_port).into(),
+        metrics: args.metrics_port.map(|port| (args.listen, port).into()),
         module: args.module,
         ca_bundle: args.ca_bundle,
         access_log: (!args.no_access_log).then_some(args.access_log),

@@ -1,7 +1,7 @@
-//! The clusters of the providers, the sidecar and the inner hop.
+//! The clusters of the providers, the sidecar, the inner hop and the admin interface.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -9,18 +9,36 @@ use sluice_governor::Policy;
 use sluice_governor::policy::Endpoint;
 use sluice_governor::spec::SidecarSpec;
 
-use super::{HOP, PLENTY, extension, merged, socket, typed};
+use super::{ADMIN, HOP, PLENTY, extension, merged, socket, typed};
 
 /// Below the minute after which many load balancers drop an idle connection.
 const IDLE_TIMEOUT: &str = "50s";
+
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub text: &'a str,
+    pub is_ip: bool,
+}
+
+impl<'a> Host<'a> {
+    fn new(text: &'a str) -> Self {
+        Host { text, is_ip: text.parse::<IpAddr>().is_ok() }
+    }
+}
+
+/// Accepts a certificate from the file `authorities` for any of `names`.
+pub struct Trust<'a> {
+    pub names: Vec<Host<'a>>,
+    pub authorities: &'a str,
+}
 
 /// Every cluster that the filter calls, but for those that the policy says exist already.
 pub fn upstreams(policy: &Policy, ca_bundle: &Path) -> Vec<Value> {
     let ca_bundle = &ca_bundle.to_string_lossy();
     let endpoints = policy.accounts.iter().map(|account| &account.endpoint).filter(|endpoint| endpoint.generated);
     let distinct: BTreeMap<_, _> = endpoints.map(|endpoint| (&endpoint.cluster, endpoint)).collect();
-    let quota = policy.sidecar().filter(|spec| spec.cluster.is_none()).map(|spec| sidecar(spec, ca_bundle));
-    distinct.into_values().map(|endpoint| provider(endpoint, ca_bundle)).chain(quota).collect()
+    let quota = policy.sidecar().filter(|spec| spec.cluster.is_none()).map(|spec| sidecar_of(spec, ca_bundle));
+    distinct.into_values().map(|endpoint| provider_at(endpoint, ca_bundle)).chain(quota).collect()
 }
 
 /// Leads from the outer hop to the inner one.
@@ -29,37 +47,55 @@ pub fn hop() -> Value {
     cluster(HOP, "STATIC", [address], http1())
 }
 
-fn provider(endpoint: &Endpoint, ca_bundle: &str) -> Value {
-    let host = endpoint.host.as_str();
-    let discovery = if is_ip(host) { "STATIC" } else { "LOGICAL_DNS" };
+/// Leads from the metrics listener to the admin interface.
+pub fn admin(address: SocketAddr) -> Value {
+    cluster(ADMIN, "STATIC", [socket(address.ip(), address.port())], http1())
+}
+
+fn provider_at(endpoint: &Endpoint, ca_bundle: &str) -> Value {
+    let authorities = endpoint.tls.then(|| endpoint.ca_file.as_deref().unwrap_or(ca_bundle));
+    provider(&endpoint.cluster, Host::new(&endpoint.host), endpoint.port.into(), authorities)
+}
+
+/// With `authorities`, over TLS.
+pub fn provider(name: &str, host: Host, port: Value, authorities: Option<&str>) -> Value {
+    let discovery = if host.is_ip { "STATIC" } else { "LOGICAL_DNS" };
     let by_alpn = json!({"auto_config": {"http_protocol_options": {}, "http2_protocol_options": {}}});
-    let protocol = if endpoint.tls { by_alpn } else { http1() };
-    let mut cluster = cluster(&endpoint.cluster, discovery, [socket(host, endpoint.port)], protocol);
+    let protocol = if authorities.is_some() { by_alpn } else { http1() };
+    let mut cluster = cluster(name, discovery, [socket(host.text, port)], protocol);
     // A model can think for longer than a NAT remembers a silent connection.
     cluster["upstream_connection_options"] = json!({"tcp_keepalive": {"keepalive_time": 60, "keepalive_interval": 15}});
-    if endpoint.tls {
-        let authorities = endpoint.ca_file.as_deref().unwrap_or(ca_bundle);
-        cluster["transport_socket"] = tls(&[host], authorities, &["h2", "http/1.1"]);
+    if let Some(authorities) = authorities {
+        cluster["transport_socket"] = tls(&Trust { names: vec![host], authorities }, &["h2", "http/1.1"]);
     }
     cluster
 }
 
-fn sidecar(spec: &SidecarSpec, ca_bundle: &str) -> Value {
-    let (hosts, ports): (Vec<&str>, Vec<u16>) = spec.addresses().into_iter().filter_map(host_and_port).unzip();
-    let all_ips = hosts.iter().all(|host| is_ip(host));
+fn sidecar_of(spec: &SidecarSpec, ca_bundle: &str) -> Value {
+    let addresses: Vec<_> = spec.addresses().into_iter().filter_map(host_and_port).collect();
+    let hosts = || addresses.iter().map(|(host, _)| *host).collect();
+    let trust = spec.tls.as_ref().map(|tls| Trust {
+        names: tls.server_name.as_deref().map_or_else(hosts, |name| vec![Host::new(name)]),
+        authorities: tls.ca_file.as_deref().unwrap_or(ca_bundle),
+    });
+    sidecar(&addresses, trust)
+}
+
+pub fn sidecar(addresses: &[(Host, Value)], trust: Option<Trust>) -> Value {
+    let all_ips = addresses.iter().all(|(host, _)| host.is_ip);
     let http2 = json!({"explicit_http_config": {"http2_protocol_options": {
         // Each request that waits at the sidecar is one open call.
         "max_concurrent_streams": PLENTY,
         "connection_keepalive": {"interval": "5s", "timeout": "5s"},
     }}});
-    let addresses = hosts.iter().zip(ports).map(|(host, port)| socket(host, port));
-    let mut cluster = cluster(spec.cluster(), if all_ips { "STATIC" } else { "STRICT_DNS" }, addresses, http2);
+    let sockets = addresses.iter().map(|(host, port)| socket(host.text, port.clone()));
+    let discovery = if all_ips { "STATIC" } else { "STRICT_DNS" };
+    let mut cluster = cluster(SidecarSpec::default().cluster(), discovery, sockets, http2);
     cluster["connect_timeout"] = "1s".into();
-    if let Some(settings) = &spec.tls {
-        let names = settings.server_name.as_deref().map_or(hosts.clone(), |name| vec![name]);
-        cluster["transport_socket"] = tls(&names, settings.ca_file.as_deref().unwrap_or(ca_bundle), &["h2"]);
+    if let Some(trust) = trust {
+        cluster["transport_socket"] = tls(&trust, &["h2"]);
     }
-    if all_ips && hosts.len() == 1 { cluster } else { merged(cluster, only_the_active_sidecar()) }
+    if all_ips && addresses.len() == 1 { cluster } else { merged(cluster, only_the_active_sidecar()) }
 }
 
 /// Standbys report `NOT_SERVING`. They get no call, even while none is active.
@@ -105,11 +141,11 @@ fn http1() -> Value {
     json!({"explicit_http_config": {"http_protocol_options": {}}})
 }
 
-/// Accepts a certificate from `authorities` for any of `names`.
-fn tls(names: &[&str], authorities: &str, alpn: &[&str]) -> Value {
-    let matcher = |name: &&str| match name.parse::<IpAddr>() {
-        Ok(ip) => json!({"san_type": "IP_ADDRESS", "matcher": {"exact": ip}}),
-        Err(_) => json!({"san_type": "DNS", "matcher": {"exact": name}}),
+fn tls(Trust { names, authorities }: &Trust, alpn: &[&str]) -> Value {
+    let matcher = |name: &Host| {
+        // Envoy compares an address in its canonical form.
+        let exact = name.text.parse::<IpAddr>().map_or_else(|_| name.text.into(), |ip| ip.to_string());
+        json!({"san_type": if name.is_ip { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": exact}})
     };
     let mut context = json!({"common_tls_context": {
         "alpn_protocols": alpn,
@@ -119,17 +155,13 @@ fn tls(names: &[&str], authorities: &str, alpn: &[&str]) -> Value {
             "match_typed_subject_alt_names": names.iter().map(matcher).collect::<Value>(),
         },
     }});
-    if let Some(name) = names.iter().find(|name| !is_ip(name)) {
-        context["sni"] = json!(name);
+    if let Some(name) = names.iter().find(|name| !name.is_ip) {
+        context["sni"] = json!(name.text);
     }
     extension("envoy.transport_sockets.tls", "transport_sockets.tls.v3.UpstreamTlsContext", context)
 }
 
-fn host_and_port(address: &str) -> Option<(&str, u16)> {
+fn host_and_port(address: &str) -> Option<(Host<'_>, Value)> {
     let (host, port) = address.rsplit_once(':')?;
-    Some((host.trim_matches(['[', ']']), port.parse().ok()?))
-}
-
-fn is_ip(host: &str) -> bool {
-    host.parse::<IpAddr>().is_ok()
+    Some((Host::new(host.trim_matches(['[', ']'])), port.parse::<u16>().ok()?.into()))
 }

@@ -19,22 +19,35 @@ pub static MODULE: &[u8] = &[];
 
 pub fn wasm(policy: &Policy, module: &Path) -> Value {
     let variables = policy.spec.env_names();
+    wasm_with(&policy.source.json, json!(variables), &variables.join(" "), local_code(&module.to_string_lossy()))
+}
+
+pub fn wasm_with(policy: &str, variables: Value, variables_line: &str, code: Value) -> Value {
     let config = json!({
         "name": NAME,
         // The route depends on the body, so the headers must wait for it.
         "allow_on_headers_stop_iteration": true,
         "failure_policy": "FAIL_RELOAD",
-        "configuration": text(&policy.source.json),
+        "configuration": text(policy),
         "vm_config": {
             "vm_id": NAME,
             "runtime": "envoy.wasm.runtime.v8",
-            "code": {"local": {"filename": module.to_string_lossy()}},
+            "code": code,
             "environment_variables": {"host_env_keys": variables},
             // On an update Envoy 1.36 keeps a VM, with its old variables, unless this or the code differs.
-            "configuration": text(&variables.join(" ")),
+            "configuration": text(variables_line),
         },
     });
     extension(NAME, "filters.http.wasm.v3.Wasm", json!({"config": config}))
+}
+
+pub fn local_code(path: &str) -> Value {
+    json!({"local": {"filename": path}})
+}
+
+/// Takes the filter's place in a listener, so that `source` can replace the filter and touch no connection.
+pub fn discovered(source: Value, type_urls: Value) -> Value {
+    json!({"name": NAME, "config_discovery": {"config_source": source, "type_urls": type_urls}})
 }
 
 /// A `Struct` would reach the module as binary protobuf.

@@ -11,21 +11,26 @@ pub mod clusters;
 pub mod filter;
 pub mod listeners;
 pub mod routes;
+mod settings;
 mod yaml;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use sluice_governor::Policy;
 use sluice_governor::wiring::METRIC_LABELS;
-use sluice_governor::{Policy, Span};
 
+use listeners::Filtering;
+pub use settings::{BUFFER_MARGIN, SILENCE_MARGIN, Settings};
+pub use sluice_governor::wiring::HOP;
 pub use yaml::to_yaml;
 
 /// The listener that callers reach, its routes and its statistics.
 pub const GATEWAY: &str = "sluice_gateway";
-/// The internal listener that hosts the filter, its statistics and the cluster that leads to it.
-pub const HOP: &str = "sluice_hop";
+/// The listener that Prometheus reaches, and the cluster behind it.
+const METRICS: &str = "sluice_metrics";
+const ADMIN: &str = "sluice_admin";
 
 /// Where Debian, Alpine, and the images of Envoy and Istio keep the public certificate authorities.
 pub const USUAL_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -38,23 +43,41 @@ const PLENTY: u32 = 1_000_000;
 pub struct Site {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    pub metrics: Option<SocketAddr>,
     pub module: PathBuf,
     pub ca_bundle: PathBuf,
     /// `-` is standard output.
     pub access_log: Option<PathBuf>,
 }
 
+impl Site {
+    fn filtering<'a>(&self, policy: &Policy, settings: &'a Settings) -> Filtering<'a> {
+        let logs = self.access_log.iter().map(|path| filter::access_log(path)).collect();
+        Filtering { settings, filter: filter::wasm(policy, &self.module), logs }
+    }
+}
+
 pub fn bootstrap(policy: &Policy, site: &Site) -> Value {
+    let settings = Settings::of(policy);
+    let filtering = site.filtering(policy, &settings);
     let mut clusters = clusters::upstreams(policy, &site.ca_bundle);
-    let listeners = if policy.failover {
+    let mut listeners = if policy.failover {
         clusters.push(clusters::hop());
-        let host = routes::to_filter(policy, &policy.identities.methods);
-        vec![listeners::outer_hop(site.listen, host), listeners::inner_hop(policy, site)]
+        let host = routes::to_filter(&settings, &policy.identities.methods);
+        vec![listeners::outer_hop(site.listen, host), listeners::inner_hop(&filtering)]
     } else {
-        vec![listeners::only_hop(policy, site)]
+        vec![listeners::only_hop(site.listen, &filtering)]
     };
+    if let Some(address) = site.metrics {
+        listeners.push(listeners::metrics(address));
+        clusters.push(clusters::admin(site.admin));
+    }
+    bootstrap_around(site.admin, listeners.into(), clusters.into())
+}
+
+pub fn bootstrap_around(admin: SocketAddr, listeners: Value, clusters: Value) -> Value {
     json!({
-        "admin": {"address": socket(site.admin.ip(), site.admin.port())},
+        "admin": {"address": socket(admin.ip(), admin.port())},
         "bootstrap_extensions": [internal_listeners()],
         "overload_manager": {"resource_monitors": [extension(
             "envoy.resource_monitors.global_downstream_max_connections",
@@ -76,13 +99,15 @@ pub fn bootstrap(policy: &Policy, site: &Site) -> Value {
 /// The pieces for an Envoy that has other work. They always have two hops, so the filter sees no other traffic, and
 /// they pass on every kind of identity, so the policy can change without them.
 pub fn fragments(policy: &Policy, site: &Site) -> Value {
+    let settings = Settings::of(policy);
+    let listener = listeners::inner_hop(&site.filtering(policy, &settings));
     let mut clusters = clusters::upstreams(policy, &site.ca_bundle);
     clusters.push(clusters::hop());
     json!({
         "bootstrap_extensions": [internal_listeners()],
-        "static_resources": {"listeners": [listeners::inner_hop(policy, site)], "clusters": clusters},
+        "static_resources": {"listeners": [listener], "clusters": clusters},
         "stats_config": {"stats_tags": stats_tags()},
-        "virtual_hosts": [routes::to_filter(policy, &routes::STAMPED_IDENTITIES)],
+        "virtual_hosts": [routes::to_filter(&settings, &routes::STAMPED_IDENTITIES)],
     })
 }
 
@@ -112,15 +137,6 @@ fn merged(mut base: Value, more: Value) -> Value {
     base
 }
 
-fn socket(host: impl ToString, port: u16) -> Value {
-    json!({"socket_address": {"address": host.to_string(), "port_value": port}})
-}
-
-fn seconds(span: Span) -> String {
-    format!("{}s", span.0.div_ceil(1000))
-}
-
-/// Above the largest body, so that the filter's explained 413 comes before Envoy's bare one.
-fn buffer_limit(policy: &Policy) -> u64 {
-    policy.max_body + (1 << 20)
+fn socket(host: impl ToString, port: impl Into<Value>) -> Value {
+    json!({"socket_address": {"address": host.to_string(), "port_value": port.into()}})
 }

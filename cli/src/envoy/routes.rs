@@ -1,4 +1,4 @@
-//! The virtual hosts in front of the filter and behind it.
+//! The routes in front of the filter and behind it.
 
 use serde_json::{Value, json};
 use sluice_governor::spec::IdentityMethod;
@@ -6,9 +6,8 @@ use sluice_governor::wiring::{
     CLUSTER_HEADER, HOP_CLAIMS_HEADER, HOP_ID_HEADER, HOP_PREFIX, HOP_PRINCIPAL_HEADER, PRINCIPAL_SEPARATOR,
     RETRY_HEADER,
 };
-use sluice_governor::{Policy, Span};
 
-use super::{GATEWAY, HOP, buffer_limit, merged, seconds};
+use super::{ADMIN, GATEWAY, HOP, METRICS, Settings, merged};
 
 /// The identities that only the outer hop can see.
 pub const STAMPED_IDENTITIES: [IdentityMethod; 2] = [IdentityMethod::Principal, IdentityMethod::Jwt];
@@ -26,9 +25,9 @@ const STEERING_HEADERS: [&str; 8] = [
     "x-envoy-upstream-stream-duration-ms",
 ];
 
-/// The outer hop: stamps the request's id and these `identities`, and retries when the filter asks.
-pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
-    let claims = format!("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:{})%", policy.identities.jwt_metadata);
+/// The outer hop's virtual host: stamps the request's id and these `identities`, and retries when the filter asks.
+pub fn to_filter(settings: &Settings, identities: &[IdentityMethod]) -> Value {
+    let claims = format!("%DYNAMIC_METADATA(envoy.filters.http.jwt_authn:{})%", settings.jwt_metadata);
     let principal = ["URI_SAN", "DNS_SAN", "SUBJECT"].map(|name| format!("%DOWNSTREAM_PEER_{name}%"));
     let principal = principal.join(PRINCIPAL_SEPARATOR);
     let mut stamps = vec![stamp(HOP_ID_HEADER, "%UNIQUE_ID%")];
@@ -45,11 +44,11 @@ pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
     let retries = json!({
         "retry_on": "retriable-headers",
         "retriable_headers": [{"name": RETRY_HEADER, "present_match": true}],
-        "num_retries": policy.max_attempts - 1,
+        "num_retries": settings.retries,
         "retry_back_off": {"base_interval": "0.001s"},
     });
     let route = merged(
-        route(policy, json!({"cluster": HOP, "retry_policy": retries})),
+        route(settings, json!({"cluster": HOP, "retry_policy": retries})),
         json!({
             "request_headers_to_add": stamps,
             "request_headers_to_remove": removed,
@@ -60,11 +59,22 @@ pub fn to_filter(policy: &Policy, identities: &[IdentityMethod]) -> Value {
 }
 
 /// Sends a request to the cluster that the filter chose. Any host matches, since the filter changes it.
-pub fn to_providers(policy: &Policy) -> Value {
+pub fn to_providers(settings: &Settings) -> Value {
+    const NAME: &str = "sluice_providers";
     // The filter drops every other header of Envoy's, but Envoy finds no route without `x-forwarded-proto`.
     let removed = json!({"request_headers_to_remove": [CLUSTER_HEADER, "x-forwarded-proto"]});
-    let route = merged(route(policy, json!({"cluster_header": CLUSTER_HEADER})), removed);
-    json!({"name": "sluice_providers", "domains": ["*"], "routes": [route]})
+    let route = merged(route(settings, json!({"cluster_header": CLUSTER_HEADER})), removed);
+    table(NAME, json!({"name": NAME, "domains": ["*"], "routes": [route]}))
+}
+
+/// Passes on the one request to the admin interface that changes nothing and shows no policy.
+pub fn to_metrics() -> Value {
+    let route = json!({"match": {"path": "/stats/prometheus"}, "route": {"cluster": ADMIN}});
+    table(METRICS, json!({"name": METRICS, "domains": ["*"], "routes": [route]}))
+}
+
+pub fn table(name: &str, virtual_host: Value) -> Value {
+    json!({"name": name, "virtual_hosts": [virtual_host]})
 }
 
 fn stamp(header: &str, value: &str) -> Value {
@@ -74,16 +84,14 @@ fn stamp(header: &str, value: &str) -> Value {
     })
 }
 
-fn route(policy: &Policy, destination: Value) -> Value {
-    // The filter keeps the real deadlines. This one ends only a stream that a dead VM left behind.
-    let longest_silence = policy.longest_wait() + policy.failover_timeout + policy.idle_timeout + Span::MINUTE;
+fn route(settings: &Settings, destination: Value) -> Value {
     let action = json!({
         "timeout": "0s",
-        "idle_timeout": seconds(longest_silence),
+        "idle_timeout": settings.idle_timeout,
         // Lets the filter answer 426, on which clients fall back to HTTP. Envoy itself would answer 403.
         "upgrade_configs": [{"upgrade_type": "websocket"}],
     });
     // The outer hop would send a body above its limit once, and never retry it.
-    let limit = buffer_limit(policy);
+    let limit = &settings.buffer_limit;
     json!({"match": {"prefix": "/"}, "route": merged(action, destination), "request_body_buffer_limit": limit})
 }

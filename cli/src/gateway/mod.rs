@@ -60,6 +60,7 @@ impl Gateway {
         let site = Site {
             listen,
             admin: (Ipv4Addr::LOCALHOST, 0).into(),
+            metrics: None,
             module: folder.path().join("sluice.wasm"),
             ca_bundle: openssl_probe::probe().cert_file.unwrap_or_else(|| envoy::USUAL_CA_BUNDLE.into()),
             access_log: options.access_log.clone(),

@@ -105,9 +105,8 @@ impl Xds {
             manager["rds"] = json!({"route_config_name": name, "config_source": self.source(&name)});
             routes.push(Part::new(&name, "route.v3.RouteConfiguration", [route_config]));
             for slot in items(&mut manager["http_filters"]).filter(|it| it["name"] == filter::NAME) {
-                let source =
-                    json!({"config_source": self.source(FILTER), "type_urls": [slot["typed_config"]["@type"]]});
-                wasm.push(std::mem::replace(slot, json!({"name": filter::NAME, "config_discovery": source})));
+                let discovered = filter::discovered(self.source(FILTER), json!([slot["typed_config"]["@type"]]));
+                wasm.push(std::mem::replace(slot, discovered));
             }
         }
         let clusters = Part::new(CLUSTERS, "cluster.v3.Cluster", self.with_earlier(CLUSTERS, &mut resources));

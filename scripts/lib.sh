@@ -90,6 +90,19 @@ need_promtool() {
     rm -r "$folder"
 }
 
+# Debian lacks most of these, so they come from conda-forge unless all are there already.
+need_deploy_tools() {
+    local folder=$TOOLS/deploy tools=(helm kube-apiserver etcd docker-compose crane)
+    if [[ ! -x $folder/bin/helm ]]; then
+        type -P "${tools[@]}" >/dev/null && return
+        has micromamba || die "put these on PATH: ${tools[*]}. Or install micromamba, and this script fetches them"
+        say "Installing ${tools[*]}"
+        micromamba create --yes --quiet --prefix "$folder" --channel conda-forge \
+            kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16 docker-compose=5.5.1 crane=0.21.6
+    fi
+    PATH=$folder/bin:$PATH
+}
+
 # Sets ENVOY to that version of the official binary.
 need_envoy_version() {
     export ENVOY=$TOOLS/envoy-$1/envoy/_bin/envoy

@@ -36,6 +36,8 @@ const RANGES = [
 
 /** @type {{view: View, range: typeof RANGES[0], loadedAt: number} | null} */
 let open = null;
+/** @type {Status | null} */
+let latest = null;
 /** Rises with each refresh, so that an older one can tell that it was overtaken. */
 let turn = 0;
 let timer = 0;
@@ -103,7 +105,7 @@ function showHealth(problem) {
 /** @param {string} problem */
 function signOut(problem) {
   keepToken(null);
-  [open, updatedAt, turn] = [null, 0, turn + 1];
+  [open, latest, updatedAt, turn] = [null, null, 0, turn + 1];
   ["view", "pages", "fleet"].forEach((id) => byId(id).replaceChildren());
   [byId("app").hidden, byId("sign-in").hidden, byId("sign-in-error").textContent] = [true, false, problem];
   byId("token").focus();
@@ -118,6 +120,7 @@ async function refresh() {
     /** @type {Status} */
     const status = await get("status");
     if (own !== turn) return;
+    latest = status;
     const page = (open ??= openPage(status));
     showFleet(status);
     page.view.show?.(status);
@@ -145,10 +148,12 @@ function reload() {
 /** A token in the address is taken out of it at once, so that the address is safe to share. */
 function navigate() {
   if (place().has("token")) {
+    signOut("");
     keepToken(place().get("token"));
     history.replaceState(null, "", link({ token: undefined }));
+    byId("token").blur();
   }
-  open = null;
+  open = latest && openPage(latest);
   refresh();
 }
 

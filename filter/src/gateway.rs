@@ -20,6 +20,8 @@ use crate::secrets::Secrets;
 use crate::sidecar::{Courier, Sidecar};
 
 pub const TICK_MILLIS: u32 = 10;
+/// For a worker that has had no request for a whole round.
+const IDLE_TICK_MILLIS: u32 = 100;
 /// How often time-outs are looked for, and counts are passed on to metrics and the sidecar.
 const ROUND: Span = Span(250);
 
@@ -70,6 +72,8 @@ pub struct Core {
     /// The time of the last tick: exact enough for the age of a stream's last chunk, and free.
     pub ticked_at: Time,
     round_at: Time,
+    /// The rounds since the last request came, up to two: then it is idle.
+    quiet_rounds: u32,
 }
 
 impl Core {
@@ -83,7 +87,7 @@ impl Core {
         let sidecar = policy.sidecar().map(Sidecar::new).transpose()?;
         let now = host::now();
         let worker = Worker::new(Arc::new(policy), host::Shared, random(), now);
-        Ok(Core { worker, secrets, sidecar, is_wired: false, ticked_at: now, round_at: now })
+        Ok(Core { worker, secrets, sidecar, is_wired: false, ticked_at: now, round_at: now, quiet_rounds: 0 })
     }
 }
 
@@ -137,6 +141,21 @@ impl<'a> Filter<'a> {
         self.vm.metrics.count(&tally);
         self.vm.metrics.sample(&mut self.core.worker, now);
         self.send_usage(tally);
+        match exchanges.is_empty() && !self.core.worker.is_reporter() {
+            true if self.core.quiet_rounds == 1 => {
+                self.core.quiet_rounds = 2;
+                host::tick_every(IDLE_TICK_MILLIS);
+            }
+            true => self.core.quiet_rounds = self.core.quiet_rounds.max(1),
+            false => self.wake(),
+        }
+    }
+
+    /// Goes back to ticking at the full rate.
+    pub fn wake(&mut self) {
+        if std::mem::take(&mut self.core.quiet_rounds) > 1 {
+            host::tick_every(TICK_MILLIS);
+        }
     }
 
     /// Carries out what the governor has decided. The stream that is `running` goes on by its callback's result.

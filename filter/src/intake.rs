@@ -73,6 +73,7 @@ fn models<'a>(policy: &'a Policy, caller: &Caller, envelope: Envelope) -> Vec<&'
 
 impl Filter<'_> {
     pub fn on_request_headers(&mut self, ended: bool) -> Box<Exchange> {
+        self.wake();
         let trail = Trail::new(self.vm.random.u64(..));
         let mut exchange =
             Box::new(Exchange { id: self.context, envelope: Envelope::OpenAi, trail, stage: Stage::Over });

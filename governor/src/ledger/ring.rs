@@ -2,7 +2,7 @@
 //!
 //! The same list serves a sliding window (60 slots), a rolling day and a calendar day (one slot).
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Span, Time};
 
@@ -13,8 +13,34 @@ pub struct Slot {
 }
 
 /// Slots in the order of their expiry.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ring(Vec<Slot>);
+
+/// In shared data a ring is one run of bytes. It is most of a record, which is written twice for every request.
+impl Serialize for Ring {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            return self.0.serialize(serializer);
+        }
+        let words: Vec<_> =
+            self.0.iter().map(|slot| [slot.expires.0.to_le_bytes(), slot.amount.to_le_bytes()]).collect();
+        serializer.serialize_bytes(words.as_flattened().as_flattened())
+    }
+}
+
+impl<'de> Deserialize<'de> for Ring {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Ring, D::Error> {
+        if deserializer.is_human_readable() {
+            return Vec::deserialize(deserializer).map(Ring);
+        }
+        let words = <&[u8]>::deserialize(deserializer)?.as_chunks().0.as_chunks().0.iter();
+        let slot = |&[expires, amount]: &[[u8; 8]; 2]| Slot {
+            expires: Time(u64::from_le_bytes(expires)),
+            amount: u64::from_le_bytes(amount),
+        };
+        Ok(Ring(words.map(slot).collect()))
+    }
+}
 
 impl FromIterator<Slot> for Ring {
     fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Ring {

@@ -2,6 +2,7 @@
 //!
 //! Shared keys can never be deleted, so scopes that traffic names live in a table of fixed size.
 
+use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,6 +15,7 @@ use crate::policy::Key;
 const LAYOUT: &str = "sluice1/";
 const SHARDS: u64 = 8192;
 const SHARD_SIZE: usize = 16;
+const MOST_KNOWN: usize = 4096;
 
 /// A store with compare-and-swap, as proxy-wasm offers.
 pub trait SharedData {
@@ -25,49 +27,67 @@ pub trait SharedData {
     fn set(&self, key: &str, value: &[u8], version: Option<u32>) -> bool;
 }
 
-type Shard = Vec<(Key, Record)>;
-
-pub struct SharedLedger<S> {
+struct Store<S> {
     data: S,
-    /// The records read for the decision at hand, with their versions, so that taking needs no second read.
-    read: Vec<(Key, Record, Option<u32>)>,
-    /// The scopes written since this was last emptied.
-    pub(super) written: Vec<Key>,
-    /// Tells a new record in the table from an earlier one of the same name.
-    pub(super) now: Time,
     name: String,
-    bytes: Vec<u8>,
 }
 
-impl<S: SharedData> SharedLedger<S> {
-    pub fn new(data: S) -> Self {
-        let (read, written, bytes) = Default::default();
-        SharedLedger { data, read, written, now: Time::default(), name: LAYOUT.into(), bytes }
-    }
-
+impl<S: SharedData> Store<S> {
     fn name(&mut self, key: &str) {
         self.name.truncate(LAYOUT.len());
         self.name.push_str(key);
     }
 
-    /// A value that is missing, or that cannot be read, is as new.
-    fn load<T: DeserializeOwned + Default>(&mut self, key: &str) -> (T, Option<u32>) {
+    fn get(&mut self, key: &str) -> (Vec<u8>, Option<u32>) {
         self.name(key);
-        match self.data.get(&self.name) {
-            Some((bytes, version)) => (postcard::from_bytes(&bytes).unwrap_or_default(), Some(version)),
-            None => (T::default(), None),
-        }
+        self.data.get(&self.name).map_or((Vec::new(), None), |(bytes, version)| (bytes, Some(version)))
     }
 
-    fn store<T: Serialize>(&mut self, key: &str, value: &T, version: Option<u32>) -> bool {
+    /// Encodes the value into `bytes`, and says whether it was stored.
+    fn set(&mut self, key: &str, value: &impl Serialize, version: Option<u32>, bytes: &mut Vec<u8>) -> bool {
         self.name(key);
-        self.bytes.clear();
-        self.bytes = postcard::to_extend(value, std::mem::take(&mut self.bytes)).unwrap_or_default();
-        self.data.set(&self.name, &self.bytes, version)
+        bytes.clear();
+        *bytes = postcard::to_extend(value, std::mem::take(bytes)).unwrap_or_default();
+        self.data.set(&self.name, bytes, version)
+    }
+}
+
+/// A value that is missing, or that cannot be read, is as new.
+fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).unwrap_or_default()
+}
+
+type Shard = Vec<(Key, Record)>;
+
+/// A record as this worker last read or wrote it. While the stored bytes are the same it need not be decoded again.
+#[derive(Default)]
+struct Known {
+    record: Record,
+    bytes: Vec<u8>,
+    version: Option<u32>,
+    /// The decision in which `version` was read. Within that one, taking needs no second read.
+    read_in: u64,
+}
+
+pub struct SharedLedger<S> {
+    store: Store<S>,
+    known: HashMap<Key, Box<Known>>,
+    /// Counts the decisions, from 1.
+    decision: u64,
+    /// The scopes written since this was last emptied.
+    pub(super) written: Vec<Key>,
+    /// Tells a new record in the table from an earlier one of the same name.
+    pub(super) now: Time,
+}
+
+impl<S: SharedData> SharedLedger<S> {
+    pub fn new(data: S) -> Self {
+        let (known, written) = Default::default();
+        SharedLedger { store: Store { data, name: LAYOUT.into() }, known, decision: 1, written, now: Time::default() }
     }
 
     pub(super) fn get<T: DeserializeOwned + Default>(&mut self, key: &str) -> T {
-        self.load(key).0
+        decode(&self.store.get(key).0)
     }
 
     pub(super) fn update<T, R>(&mut self, key: &str, mut change: impl FnMut(&mut T) -> Step<R>) -> R
@@ -75,10 +95,11 @@ impl<S: SharedData> SharedLedger<S> {
         T: Serialize + DeserializeOwned + Default,
     {
         loop {
-            let (mut value, version) = self.load(key);
+            let (mut bytes, version) = self.store.get(key);
+            let mut value = decode(&bytes);
             match change(&mut value) {
                 Step::Keep(result) => return result,
-                Step::Write(result) if self.store(key, &value, version) => return result,
+                Step::Write(result) if self.store.set(key, &value, version, &mut bytes) => return result,
                 Step::Write(_) => {}
             }
         }
@@ -109,18 +130,24 @@ impl<S: SharedData> SharedLedger<S> {
     }
 
     fn apply_to_own_key<R>(&mut self, key: &Key, mut change: impl FnMut(&mut Record) -> Step<R>) -> (R, bool) {
+        if self.known.len() >= MOST_KNOWN {
+            self.known.clear();
+        }
+        let known = self.known.entry(key.clone()).or_default();
         loop {
-            let place = self.read.iter().position(|(known, ..)| known == key).unwrap_or_else(|| {
-                let (record, version) = self.load(key);
-                self.read.push((key.clone(), record, version));
-                self.read.len() - 1
-            });
-            let Some((_, record, _)) = self.read.get_mut(place) else { continue };
-            match change(record) {
+            if known.read_in != self.decision {
+                let (bytes, version) = self.store.get(key);
+                if bytes != known.bytes {
+                    (known.record, known.bytes) = (decode(&bytes), bytes);
+                }
+                (known.version, known.read_in) = (version, self.decision);
+            }
+            match change(&mut known.record) {
                 Step::Keep(result) => return (result, false),
                 Step::Write(result) => {
-                    let (_, record, version) = self.read.swap_remove(place);
-                    if self.store(key, &record, version) {
+                    // The store does not tell a write's new version.
+                    known.read_in = 0;
+                    if self.store.set(key, &known.record, known.version, &mut known.bytes) {
                         return (result, true);
                     }
                 }
@@ -140,6 +167,6 @@ impl<S: SharedData> Ledger for SharedLedger<S> {
     }
 
     fn refresh(&mut self) {
-        self.read.clear();
+        self.decision += 1;
     }
 }

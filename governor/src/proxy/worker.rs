@@ -98,6 +98,11 @@ impl<S: SharedData> Worker<S> {
         self.link.rollouts.iter().find(|(id, _)| *id == rollout.id).map_or(0.0, |(_, part)| *part)
     }
 
+    /// Whether it is the one that talks to the sidecar, and so must tick even while it has no requests.
+    pub fn is_reporter(&self) -> bool {
+        self.link.reporter.is_some_and(|reporter| reporter.holder == self.member.holder)
+    }
+
     /// Random, and the same for all workers of this start of the proxy.
     pub fn proxy_id(&self) -> u64 {
         self.link.proxy
@@ -269,7 +274,11 @@ impl<S: SharedData> Worker<S> {
                 let takes = grant.shadow.is_none();
                 let taken =
                     takes.then(|| Reservation::take(shared, &request, grant.target, None, false, &cx)).flatten();
-                self.go(id, request, taken.map(|(reservation, _)| reservation).unwrap_or_default(), grant, now);
+                let (reservation, here) = taken.unwrap_or_default();
+                // To the sidecar, what it has leased out looks used.
+                let requests_left = here.requests_left.or(grant.requests_left);
+                let tokens_left = here.tokens_left.or(grant.tokens_left);
+                self.go(id, request, reservation, Grant { requests_left, tokens_left, ..grant }, now);
             }
             Some(Verdict::Refused(refusal)) => {
                 let had_no_seat =
@@ -298,6 +307,13 @@ impl<S: SharedData> Worker<S> {
     fn is_outdated(&mut self, request: &Request, grant: &Grant, now: Time) -> bool {
         if self.allowance(now) != Allowance::Leased || self.link.is_catching_up {
             return true;
+        }
+        // A call that has just ended here may have used far more than the sidecar has heard of.
+        if let Some(target) = request.target(grant.target).filter(|_| !self.policy.shadow) {
+            self.shared.refresh();
+            if now < request.deadline + LEASE_LIFE && request.is_shut_out(&mut self.shared, target, now) {
+                return true;
+            }
         }
         let is_closed = |target: &Target| {
             let account = &target.model.account;

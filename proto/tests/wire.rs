@@ -7,9 +7,9 @@ use std::fmt::Debug;
 use fastrand::Rng;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
-use sluice_governor::fleet::{Reply, Report, Ticket, Verdict};
+use sluice_governor::fleet::{Reply, Report, Ticket, Verdict, Withdrawal};
 use sluice_governor::usage::{Labels, Note, Totals, UsageBatch};
-use sluice_proto::{ADMIT, Malformed, RECORD, SERVICE, SYNC, Twin, decode, encode, v1};
+use sluice_proto::{ADMIT, Malformed, RECORD, SERVICE, SYNC, Twin, WITHDRAW, decode, encode, v1};
 
 fn contract() -> DescriptorPool {
     let mut compiler = protox::Compiler::new([env!("CARGO_MANIFEST_DIR")]).unwrap();
@@ -87,6 +87,7 @@ fn every_field_makes_the_round_trip() {
     keeps_every_field::<Report>("Report");
     keeps_every_field::<Reply>("Reply");
     keeps_every_field::<Ticket>("Ticket");
+    keeps_every_field::<Withdrawal>("Withdrawal");
     keeps_every_field::<Verdict>("Verdict");
     keeps_every_field::<Labels>("Labels");
     keeps_every_field::<Totals>("Totals");
@@ -140,5 +141,5 @@ fn an_error_names_what_is_wrong() {
 fn the_constants_name_the_contract() {
     let service = contract().get_service_by_name(SERVICE).unwrap();
     let methods: Vec<_> = service.methods().map(|method| method.name().to_owned()).collect();
-    assert_eq!(methods, [SYNC, ADMIT, RECORD]);
+    assert_eq!(methods, [SYNC, ADMIT, WITHDRAW, RECORD]);
 }

@@ -1,6 +1,6 @@
 //! The gRPC service that proxies call.
 
-use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use sluice_governor::Policy;
@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use crate::calls::Calls;
 use crate::{Error, Handle};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -22,8 +23,7 @@ const RECORD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Service {
     handle: Handle,
-    /// Numbers a call by its proxy and ticket.
-    calls: RandomState,
+    calls: AtomicU64,
     /// Locked while a policy is parsed, so that a fleet which sends the same one costs one parse. It holds the digest
     /// of the last invalid one, and its fault.
     invalid_policy: Mutex<Option<(u64, Status)>>,
@@ -37,7 +37,7 @@ impl From<Error> for Status {
 
 impl Service {
     pub fn new(handle: Handle) -> Service {
-        Service { handle, calls: RandomState::new(), invalid_policy: Mutex::new(None) }
+        Service { handle, calls: AtomicU64::new(0), invalid_policy: Mutex::new(None) }
     }
 
     /// Takes in the policy's text, if a message brings one.
@@ -81,13 +81,13 @@ impl Quota for Service {
     async fn admit(&self, request: Request<v1::Ticket>) -> Result<Response<v1::Verdict>, Status> {
         let mut ticket = Ticket::try_from(request.into_inner())?;
         self.learn(&mut ticket.policy).await?;
-        let call = self.calls.hash_one(Withdrawal { proxy: ticket.proxy, ticket: ticket.id });
+        let call = self.calls.fetch_add(1, Relaxed);
         let answer = self.handle.term()?.ask(call, ticket, self.handle.now());
         let verdict = match answer {
             Ok(verdict) => verdict,
             Err(later) => {
                 let mut place = Place { handle: &self.handle, call: Some(call) };
-                let verdict = later.await.map_err(|_| Error::Inactive)?;
+                let verdict = later.await.map_err(|_| Status::unavailable("the ticket no longer waits here"))?;
                 place.call = None;
                 verdict
             }
@@ -96,8 +96,8 @@ impl Quota for Service {
     }
 
     async fn withdraw(&self, request: Request<v1::Withdrawal>) -> Result<Response<v1::Empty>, Status> {
-        let call = self.calls.hash_one(Withdrawal::try_from(request.into_inner())?);
-        self.handle.term()?.withdraw(call, self.handle.now());
+        let ticket = Withdrawal::try_from(request.into_inner())?;
+        self.handle.term()?.withdraw_ticket(ticket, self.handle.now());
         Ok(Response::new(v1::Empty {}))
     }
 
@@ -141,7 +141,7 @@ pub async fn keep_time(handle: Handle, health: HealthReporter) -> anyhow::Result
         let active = handle.term().map(|mut term| term.tick(handle.now())).is_ok();
         if !active && let Some(term) = &mut *handle.0.term.lock() {
             // Their proxies can now decide for themselves, or ask the sidecar that took over.
-            term.waiting.clear();
+            term.calls = Calls::default();
         }
         if active != was_active {
             tracing::info!("{}", if active { "active" } else { "no longer active" });

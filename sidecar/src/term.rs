@@ -10,19 +10,20 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sluice_governor::fleet::{Authority, Reply, Report, Ticket, Verdict};
+use sluice_governor::fleet::{Authority, Reply, Report, Ticket, Verdict, Withdrawal};
 use sluice_governor::usage::UsageBatch;
 use sluice_governor::{Overrides, Policy, Span, Time};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use crate::calls::Calls;
 use crate::clock::Clock;
 use crate::handle::note_fault;
 use crate::history::History;
 use crate::store::{Batch, Fence, PRESENT, Store, StoreError, Table};
 use crate::{Handle, Settings};
 
-const WRITE_INTERVAL: Duration = Duration::from_millis(250);
+const WRITE_INTERVAL: Duration = Duration::from_millis(400);
 /// With nothing to write, a write this often still finds out whether the store works and has kept its data.
 const IDLE_WRITE_INTERVAL: Span = Span::seconds(5);
 /// A worker that has been silent this long is forgotten.
@@ -31,8 +32,7 @@ const SOURCE_MEMORY: Span = Span(2 * Span::DAY.0);
 pub struct Term {
     pub epoch: u64,
     pub authority: Authority,
-    /// The calls that wait for a verdict.
-    pub waiting: HashMap<u64, oneshot::Sender<Verdict>>,
+    pub calls: Calls,
     pub settings: Arc<Settings>,
     pub history: History,
     pub marks: Marks,
@@ -130,7 +130,7 @@ impl Term {
         Ok(Term {
             epoch,
             authority,
-            waiting: HashMap::default(),
+            calls: Calls::default(),
             settings: Arc::new(settings),
             history,
             marks,
@@ -153,15 +153,19 @@ impl Term {
 
     /// The verdict, or where it will arrive.
     pub fn ask(&mut self, call: u64, ticket: Ticket, now: Time) -> Result<Verdict, oneshot::Receiver<Verdict>> {
-        self.authority.ask(call, ticket, now).ok_or_else(|| {
-            let (sender, receiver) = oneshot::channel();
-            self.waiting.insert(call, sender);
-            receiver
-        })
+        let name = Withdrawal { proxy: ticket.proxy, ticket: ticket.id };
+        self.withdraw_ticket(name, now);
+        self.authority.ask(call, ticket, now).ok_or_else(|| self.calls.open(call, name))
+    }
+
+    pub fn withdraw_ticket(&mut self, ticket: Withdrawal, now: Time) {
+        if let Some(call) = self.calls.of(ticket) {
+            self.withdraw(call, now);
+        }
     }
 
     pub fn withdraw(&mut self, call: u64, now: Time) {
-        self.waiting.remove(&call);
+        self.calls.close(call);
         self.authority.withdraw(call, now);
     }
 
@@ -169,7 +173,7 @@ impl Term {
     pub fn tick(&mut self, now: Time) {
         for (call, verdict) in self.authority.tick(now) {
             // A call that has just been cancelled withdraws by itself.
-            let _ = self.waiting.remove(&call).map(|waiter| waiter.send(verdict));
+            let _ = self.calls.close(call).map(|waiter| waiter.send(verdict));
         }
     }
 
@@ -239,7 +243,7 @@ impl Term {
 }
 
 impl Handle {
-    /// Writes several times a second until `stop` says so, then stops serving and writes once more.
+    /// Writes at intervals until `stop` says so, then stops serving and writes once more.
     pub(crate) async fn write_behind(&self, stop: &mut watch::Receiver<bool>) -> Result<(), StoreError> {
         while !*stop.borrow() {
             // A failure is logged, and its batch is tried again.

@@ -15,11 +15,12 @@ use crate::clock::system_time;
 /// "Slui", in the file's header.
 const APPLICATION_ID: u64 = 0x536c_7569;
 
+/// Not `WITHOUT ROWID`: values can be large, and would be read for each comparison of keys.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS lease (only INTEGER PRIMARY KEY CHECK (only = 0), epoch INTEGER, serial INTEGER);
     CREATE TABLE IF NOT EXISTS rows (
         name TEXT, position INTEGER, key BLOB, value BLOB NOT NULL, PRIMARY KEY (name, position, key)
-    ) WITHOUT ROWID;
+    );
     INSERT OR IGNORE INTO lease VALUES (0, 0, 0);";
 
 pub struct Sqlite {
@@ -90,7 +91,8 @@ fn apply(connection: &mut Connection, fence: Fence, batch: &Batch) -> Result<u64
     for (table, end) in &batch.drops {
         transaction.execute("DELETE FROM rows WHERE name = ? AND position < ?", params![table.name(), end])?;
     }
-    let mut put = transaction.prepare_cached("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)")?;
+    let mut put =
+        transaction.prepare_cached("INSERT INTO rows VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET value = ?4")?;
     let mut delete = transaction.prepare_cached("DELETE FROM rows WHERE name = ? AND position = ? AND key = ?")?;
     for ((table, position), writes) in &batch.writes {
         for (key, value) in writes {

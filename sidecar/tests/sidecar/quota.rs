@@ -38,7 +38,8 @@ fn report(sequence: u64, scopes: Vec<ScopeReport>) -> Report {
 
 fn scope(key: &str, (meter, period): (Meter, Period), spent: u64, held: u64) -> ScopeReport {
     let recent = vec![Slot { expires: NOW + Span::DAY, amount: spent }];
-    let gauge = GaugeReport { id: GaugeId { meter, period }, spent: spent as i64, held, ceiling: 0, recent };
+    let gauge =
+        GaugeReport { id: GaugeId { meter, period }, spent: spent as i64, held, ceiling: 0, recent, refunds: vec![] };
     ScopeReport { key: key.into(), born: 0, gauges: vec![gauge] }
 }
 
@@ -79,7 +80,7 @@ fn admit(sidecar: &Running) -> JoinHandle<Result<Verdict, Status>> {
         seed: 0,
     };
     let ticket = Ticket {
-        id: 1,
+        id: 5,
         proxy: 1,
         policy: report(0, Vec::new()).policy,
         caller: "key/shop/web".into(),
@@ -109,8 +110,17 @@ async fn a_ticket_waits_until_there_is_room_or_its_call_ends() {
     leaving.abort();
     until_waiting(&sidecar, 0).await;
 
+    let withdrawn = admit(&sidecar);
+    until_waiting(&sidecar, 1).await;
+    QuotaClient::new(channel(&sidecar)).withdraw(v1::Withdrawal { proxy: 1, ticket: 5 }).await.unwrap();
+    assert_eq!(withdrawn.await.unwrap().unwrap_err().code(), Code::Unavailable);
+    until_waiting(&sidecar, 0).await;
+
     synced(&sidecar, report(1000, in_flight(1))).await;
+    let replaced = admit(&sidecar);
+    until_waiting(&sidecar, 1).await;
     let staying = admit(&sidecar);
+    assert_eq!(replaced.await.unwrap().unwrap_err().code(), Code::Unavailable);
     until_waiting(&sidecar, 1).await;
     synced(&sidecar, report(2000, in_flight(0))).await;
     let verdict = staying.await.unwrap().unwrap();

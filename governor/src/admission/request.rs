@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Amounts, Cost, Demand, Scale};
-use crate::ledger::{Holder, Stake, Want};
+use crate::ledger::{Holder, Ledger, Stake, Step, Want};
 use crate::policy::{Caller, Class, Profile, Scope, Stage, Target};
 use crate::spec::Capability;
 use crate::{Limiter, Policy, Span, Time};
@@ -94,6 +94,15 @@ impl Request {
             ahead: Amounts::default(),
             keys: if scope.key == account.scope.key { &account.keys } else { &[] },
         }
+    }
+
+    /// Whether the charges in `ledger` alone have used up one of its limits on `target`.
+    pub fn is_shut_out(&self, ledger: &mut impl Ledger, target: &Target, now: Time) -> bool {
+        let costs = self.costs(target);
+        self.scopes(target).any(|scope| {
+            let want = self.want(scope, target, &costs, None);
+            ledger.apply(&scope.key, |record| Step::Keep(record.is_used_up(scope, &want, now)))
+        })
     }
 
     /// Whether its class accepts what `target` would change.

@@ -88,6 +88,15 @@ impl Record {
         fill.map_or_else(Fit::Later, |fill| Fit::Now(Room { fill, merit, needs_probe, standing }))
     }
 
+    /// Whether the charges known here, whatever the rest of a fleet has spent, leave no room for a request.
+    pub fn is_used_up(&self, scope: &Scope, want: &Want<'_>, now: Time) -> bool {
+        let is_used_up = |gauge: &Gauge, limit: u64| {
+            let (used, (charge, hold)) = (gauge.charges.used(now), want.cost.against(gauge.id.meter, limit));
+            used > 0 && used.saturating_add(charge).saturating_add(hold) > limit
+        };
+        self.gauges.iter().any(|gauge| gauge.configured(scope).is_some_and(|limit| is_used_up(gauge, limit)))
+    }
+
     fn fill_under_lease(&self, scope: &Scope, want: &Want<'_>, cx: &Context<'_>) -> Option<f64> {
         let applies = |gauge: &&Gauge| gauge.lease.is_some() || scope.limits.iter().any(|limit| limit.id == gauge.id);
         self.gauges.iter().filter(applies).try_fold(0.0, |fill: f64, gauge| {

@@ -211,6 +211,7 @@ impl Record {
                 (Allowance::Leased, Some(lease)) => {
                     lease.horizon.saturating_sub(gauge.position()).max(0).unsigned_abs()
                 }
+                (Allowance::Leased, None) => return None,
                 _ => gauge.window(scope, cx).map(|window| window.limit.saturating_sub(window.used()))?,
             };
             Some(Remaining { limit, remaining, reset: scope.expiry(gauge.id.period, cx.now) - cx.now })

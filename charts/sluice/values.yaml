@@ -67,6 +67,7 @@ istio:
     # The labels of the gateway's pods.
     selector: {}
     # The hosts that Sluice answers. No VirtualService or HTTPRoute of this port may have them.
+    # With `callers`, none may hold `*`.
     hosts: []
     # The port in the Gateway.
     port: 80

@@ -161,8 +161,17 @@ def test_the_monitoring_objects_hold_the_files_of_monitoring(workspace):
     assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
 
 
-def attached(**change) -> dict:
-    return {"mode": "istio-attach", "istio": {"attach": ATTACH | change}}
+def attached(callers: dict | None = None, **change) -> dict:
+    return {"mode": "istio-attach", "istio": {"attach": ATTACH | change, "callers": callers or {}}}
+
+
+def test_on_a_shared_gateway_strangers_are_denied_only_sluices_hosts(workspace):
+    values = attached({"namespaces": ["search"], "ipBlocks": ["10.0.0.0/8"]}, targetPort=8443)
+    spec = render(workspace, values | {"policy": SMALLEST})["AuthorizationPolicy/sluice"]["spec"]
+    source = {"notNamespaces": ["search"], "notIpBlocks": ["10.0.0.0/8"]}
+    operation = {"ports": ["8443"], "hosts": ["llm.example.com", "llm.example.com:*"]}
+    assert spec["action"] == "DENY"
+    assert spec["rules"] == [{"from": [{"source": source}], "to": [{"operation": operation}]}]
 
 
 @pytest.mark.parametrize(
@@ -183,7 +192,8 @@ def attached(**change) -> dict:
         (attached(hosts=[]), "istio.attach.hosts needs"),
         (attached(module={"url": "oci://example.com/sluice-wasm"}), "either `url` and `sha256`, or `path`"),
         (attached(module={"url": "ftp://example.com/a", "sha256": "a" * 64}), "'/istio/attach/module/url'"),
-        ({"mode": "istio-attach", "istio": {"attach": ATTACH, "callers": {"namespaces": ["a"]}}}, "targetPort"),
+        (attached({"namespaces": ["a"]}), "needs istio.attach.targetPort"),
+        (attached({"namespaces": ["a"]}, targetPort=80, hosts=["*.example.com"]), "hosts without `*`"),
     ],
 )
 def test_values_that_cannot_work_are_refused(workspace, values, message):

@@ -17,7 +17,7 @@ POD = {
     "spec": {"nodeSelector": {"pool": "a"}, "volumes": [{"name": "ca", "configMap": {"name": "ca"}}]},
     "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
 }
-ATTACH = {"selector": {"istio": "ingress"}, "hosts": ["*.llm.example.com"], "targetPort": 8080, "module": MODULE}
+ATTACH = {"selector": {"istio": "ingress"}, "hosts": ["llm.example.com"], "targetPort": 8080, "module": MODULE}
 MUTUAL = {"protocol": "HTTPS", "tls": {"options": {"gateway.istio.io/tls-terminate-mode": "ISTIO_MUTUAL"}}}
 EVERYTHING = {
     "policy": POLICY | {"max_attempts": 2},

@@ -95,6 +95,8 @@ spec:
             ports: [{{ required "istio.callers needs istio.attach.targetPort" $attach.targetPort | int | quote }}]
             hosts:
               {{- range $attach.hosts }}
+              {{- /* A rule takes one `*`, so it could not cover such a host with a port, as the virtual host does. */}}
+              {{- if contains "*" . }}{{ fail "istio.callers needs istio.attach.hosts without `*`" }}{{ end }}
               - {{ quote . }}
               - {{ print . ":*" | quote }}
               {{- end }}

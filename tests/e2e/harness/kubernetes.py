@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import ssl
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -97,7 +98,9 @@ class Cluster:
         """Runs Helm to its end, and meanwhile does what the Job of the chart's hook would."""
         options = ["--namespace", namespace, "--kubeconfig", self.kubeconfig]
         helm = self.workspace.start(tool("helm"), *arguments, *options, env={"HOME": str(self.workspace.folder)})
-        eventually(lambda: helm.poll() is not None or self._run_jobs(namespace), timeout=120)
+        while helm.poll() is None:
+            self._run_jobs(namespace)
+            time.sleep(0.2)
         return helm
 
     def _run_jobs(self, namespace: str) -> None:

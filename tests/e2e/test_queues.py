@@ -95,12 +95,13 @@ def test_a_light_tenant_does_not_wait_behind_a_heavy_one(gateway, provider, unti
 
 
 def test_small_requests_do_not_starve_a_large_one(gateway):
-    def small():
-        return gateway.chat(words(80), headers=by("heavy", "hasty"), model="large", max_tokens=16)
+    def flood():
+        call = {"headers": by("heavy", "hasty"), "model": "large", "max_tokens": 16}
+        return {it.reply().status_code for it in [Call(gateway, words(200), **call) for _ in range(10)]}
 
-    eventually(lambda: small().status_code == 429)
+    eventually(lambda: 429 in flood())
     large = Call(gateway, words(900), headers=by("light", "agent"), model="large", max_tokens=16)
-    eventually(lambda: small() and large.is_answered(), timeout=20)
+    eventually(lambda: flood() and large.is_answered(), timeout=20)
     assert large.reply().status_code == 200
 
 

@@ -33,6 +33,11 @@ def until_paused(gateway, key: str) -> None:
     eventually(lambda: gateway.chat(key=key).json().get("error", {}).get("gateway_decision") == "paused")
 
 
+def until_next_reports(api: AdminApi) -> None:
+    now = api.get("status")["now"]
+    eventually(lambda: all(proxy["heard_at"] > now for proxy in api.get("status")["proxies"]))
+
+
 def api_of(sidecar) -> AdminApi:
     return AdminApi(sidecar.workspace, str(sidecar.admin.base_url), ADMIN_TOKEN)
 
@@ -139,9 +144,9 @@ def test_a_change_reaches_every_proxy_and_outlasts_the_sidecar(workspace, simula
 
     assert api.post("pause", scope="tenant/shop", reason="a runaway loop")["durable"]
     api.post("limits/set", scope="tenant/bank", limits={"rpd": 1})
-    # Proxies report several times a second, and no request goes out before: a change does not wait for traffic.
-    changed_at = api.get("status")["now"]
-    eventually(lambda: all(proxy["heard_at"] > changed_at + 500 for proxy in api.get("status")["proxies"]))
+    # The answer to a proxy's next report carries the change, and the report after that shows that it arrived.
+    until_next_reports(api)
+    until_next_reports(api)
     for gateway in gateways:
         assert gateway.chat(key=SHOP.secret).json()["error"]["gateway_decision"] == "paused"
     until_status(gateways[0], BANK.secret, 200)

@@ -76,7 +76,8 @@ def test_an_update_keeps_counts_and_streams_and_a_bad_one_is_rejected(workspace,
         # Under LDS, the hop's open connections keep the old listener until they have drained.
         eventually(lambda: "version-5" in gateway.http.get("/v1/models").text, timeout=90)
         assert not source.accepts(policy(provider, rpd=100, default_tenant="nobody"))
-        assert (provider.totals()["a"]["in_flight"], provider.totals()["a"]["aborted"]) == (1, 0)
+        totals = provider.totals()["a"]
+        assert (totals["in_flight"], totals["aborted"]["calls"]) == (1, 0)
 
     assert "unknown tenant `nobody`" in gateway.process.log
     assert [gateway.chat().status_code for _ in range(3)] == [200, 200, 429]

@@ -8,7 +8,7 @@ use crate::fleet::{News, Outcome};
 use crate::kinds::OutputRule;
 use crate::ledger::{Ledger, Step};
 use crate::policy::{Scope, Stage, Target};
-use crate::{Cause, Decision, Failure, Grant, LimitReport, Span, Standing, Time, Usage};
+use crate::{Cause, Decision, Failure, Grant, LimitReport, Meter, Span, Standing, Time, Usage};
 
 #[derive(Debug)]
 #[must_use = "a flight holds quota until it is settled"]
@@ -17,6 +17,8 @@ pub struct Flight {
     pub grant: Grant,
     pub sent: Time,
     pub(super) reservation: Reservation,
+    /// The sidecar admitted it.
+    pub(super) was_ticket: bool,
     /// An answer that is filed along with the settlement, which saves a write.
     pub(super) answer: Option<News>,
 }
@@ -138,6 +140,10 @@ impl<S: SharedData> Worker<S> {
             Some((scope.clone(), News { key: scope.key.clone(), sent: flight.sent, outcome, limits }))
         });
         let throttled = flight.throttled(target, ending);
+        // Where slots are too few to lease, the next request waits until the sidecar hears that this one is free.
+        let mut taken = flight.reservation.parts().flat_map(|(_, taken)| taken);
+        self.outbox.urgent |= flight.was_ticket && taken.any(|taken| taken.id.meter == Meter::Concurrency);
+        drop(taken);
         let Flight { request, reservation, answer, .. } = flight;
         let (cx, shared) = self.circumstances(now);
         shared.refresh();

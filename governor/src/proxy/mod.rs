@@ -1,5 +1,6 @@
 //! A proxy's side of the engine: one [`Worker`] for each of Envoy's threads, over data that they share.
 
+mod asking;
 mod flight;
 mod forecast;
 mod link;

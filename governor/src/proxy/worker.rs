@@ -11,15 +11,10 @@ use super::roster::Member;
 use super::waiting::{Space, WaitingRoom};
 use super::{Flight, SharedData, SharedLedger};
 use crate::admission::{Admission, Queue, Request, Reservation, Scale};
-use crate::fleet::{Debit, LEASE_LIFE, PolicyRef, Reply, Report, Ticket, Verdict};
-use crate::ledger::{Allowance, Context, Ledger, Step};
-use crate::policy::{Class, Rollout, Target};
+use crate::fleet::{Debit, Reply, Report, Ticket};
+use crate::ledger::{Allowance, Context, Step};
+use crate::policy::{Class, Rollout};
 use crate::{Decision, Grant, Limiter, Overrides, Policy, Refusal, Span, Time};
-
-/// How soon a ticket that got no verdict is sent again.
-const ASK_AGAIN: Span = Span(30);
-/// A grant for a target that failed here this recently may have been made before the sidecar knew.
-const FRESH_FAILURE: Span = Span(300);
 
 #[derive(Debug)]
 pub enum Action {
@@ -35,10 +30,10 @@ pub enum Action {
 }
 
 pub struct Worker<S> {
-    policy: Arc<Policy>,
-    shared: SharedLedger<S>,
-    member: Member,
-    link: Link,
+    pub(super) policy: Arc<Policy>,
+    pub(super) shared: SharedLedger<S>,
+    pub(super) member: Member,
+    pub(super) link: Link,
     /// The revision of the overrides that `policy` is under.
     revision: u64,
     reporter: Reporter,
@@ -46,12 +41,12 @@ pub struct Worker<S> {
     /// Requests that wait here.
     queue: Queue,
     /// Requests that the sidecar decides on, and those among them that are to be put to it again.
-    asked: BTreeMap<u64, Request>,
-    to_ask_again: BTreeSet<(Time, u64)>,
+    pub(super) asked: BTreeMap<u64, Request>,
+    pub(super) to_ask_again: BTreeSet<(Time, u64)>,
     /// How many tickets it has made.
-    tickets: u64,
-    room: WaitingRoom,
-    actions: VecDeque<Action>,
+    pub(super) tickets: u64,
+    pub(super) room: WaitingRoom,
+    pub(super) actions: VecDeque<Action>,
 }
 
 impl<S: SharedData> Worker<S> {
@@ -207,11 +202,11 @@ impl<S: SharedData> Worker<S> {
         queue.remove(shared, id, &cx)
     }
 
-    fn conclude(&mut self, id: u64, admission: Admission, now: Time) {
+    pub(super) fn conclude(&mut self, id: u64, admission: Admission, now: Time) {
         match admission {
             Admission::Granted(request, reservation, grant) => {
                 self.post_debits(&request, &reservation, &grant, now);
-                self.go(id, request, reservation, grant, now);
+                self.go(id, Flight { request, grant, sent: now, reservation, was_ticket: false, answer: None });
             }
             Admission::Refused(request, refusal) => {
                 self.room.leave(id);
@@ -221,9 +216,9 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
-    fn go(&mut self, id: u64, request: Request, reservation: Reservation, grant: Grant, now: Time) {
+    pub(super) fn go(&mut self, id: u64, flight: Flight) {
         self.room.leave(id);
-        self.actions.push_back(Action::Go(id, Flight { request, grant, sent: now, reservation, answer: None }));
+        self.actions.push_back(Action::Go(id, flight));
     }
 
     fn post_debits(&mut self, request: &Request, reservation: &Reservation, grant: &Grant, now: Time) {
@@ -243,92 +238,7 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
-    fn ask(&mut self, id: u64, request: Request, with_policy: bool, now: Time) {
-        let source = &self.policy.source;
-        self.tickets += 1;
-        let ticket = Ticket {
-            proxy: self.link.proxy,
-            id: (self.member.holder << 40) ^ self.tickets,
-            policy: PolicyRef { digest: source.digest, json: with_policy.then(|| source.json.clone()) },
-            caller: request.caller.key.clone(),
-            user: request.user,
-            class: request.class.name.clone(),
-            profile: request.profile.name.clone(),
-            demand: request.demand.clone(),
-            waited: now - request.arrived,
-            patience: request.deadline - now,
-        };
-        self.asked.insert(id, request);
-        self.actions.push_back(Action::Ask(id, ticket));
-    }
-
-    /// The sidecar's verdict on a ticket; `None` if the call failed.
-    pub fn verdict(&mut self, id: u64, verdict: Option<Verdict>, now: Time) {
-        if let Some(Verdict::Granted { id: granted, .. }) = &verdict {
-            self.outbox.redeemed.push(*granted);
-        }
-        let Some(request) = self.asked.remove(&id) else { return };
-        match verdict {
-            Some(Verdict::Granted { grant, .. }) if !self.is_outdated(&request, &grant, now) => {
-                let (cx, shared) = self.circumstances(now);
-                let takes = grant.shadow.is_none();
-                let taken =
-                    takes.then(|| Reservation::take(shared, &request, grant.target, None, false, &cx)).flatten();
-                let (reservation, here) = taken.unwrap_or_default();
-                // To the sidecar, what it has leased out looks used.
-                let requests_left = here.requests_left.or(grant.requests_left);
-                let tokens_left = here.tokens_left.or(grant.tokens_left);
-                self.go(id, request, reservation, Grant { requests_left, tokens_left, ..grant }, now);
-            }
-            Some(Verdict::Refused(refusal)) => {
-                let had_no_seat =
-                    !self.room.has(id) && refusal.retry_after.is_some_and(|it| it <= request.class.max_wait);
-                let refusal = if had_no_seat { queue_full(&request) } else { refusal };
-                self.conclude(id, Admission::Refused(request, refusal), now);
-            }
-            Some(Verdict::UnknownPolicy) => self.ask(id, request, true, now),
-            // By this time the leases would have run out, had the sidecar gone.
-            _ if now > request.deadline + LEASE_LIFE + LEASE_LIFE => {
-                let refusal = Refusal {
-                    retry_after: Some(Span::SECOND),
-                    ..Refusal::new(Decision::RejectedLocally, Limiter::Sidecar)
-                };
-                self.conclude(id, Admission::Refused(request, refusal), now);
-            }
-            _ => {
-                self.outbox.urgent = true;
-                self.asked.insert(id, request);
-                self.to_ask_again.insert((now + ASK_AGAIN, id));
-            }
-        }
-    }
-
     /// Whether the sidecar made a grant without knowing something that is known here.
-    fn is_outdated(&mut self, request: &Request, grant: &Grant, now: Time) -> bool {
-        if self.allowance(now) != Allowance::Leased || self.link.is_catching_up {
-            return true;
-        }
-        // A call that has just ended here may have used far more than the sidecar has heard of.
-        if let Some(target) = request.target(grant.target).filter(|_| !self.policy.shadow) {
-            self.shared.refresh();
-            if now < request.deadline + LEASE_LIFE && request.is_shut_out(&mut self.shared, target, now) {
-                return true;
-            }
-        }
-        let is_closed = |target: &Target| {
-            let account = &target.model.account;
-            self.shared.refresh();
-            [&target.scope, &account.scope].iter().any(|scope| {
-                self.shared.apply(&scope.key, |record| {
-                    let is_closed =
-                        record.health.closed(now).is_some() || record.health.without_keys(&account.keys, now).is_some();
-                    Step::Keep(is_closed && now - record.cooled_at < FRESH_FAILURE)
-                })
-            })
-        };
-        request.target(grant.target).map(is_closed).is_none_or(|closed| closed && !grant.probe && !self.policy.shadow)
-    }
-
     /// The sidecar's reply to a report; `None` if the call failed.
     pub fn synced(&mut self, reply: Option<Reply>, now: Time) {
         self.post();
@@ -396,31 +306,12 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
-    /// Moves waiting requests to wherever they are decided now.
-    fn follow_link(&mut self, now: Time) {
-        if self.allowance(now) != Allowance::Leased {
-            self.to_ask_again.clear();
-            for (id, request) in std::mem::take(&mut self.asked) {
-                self.actions.push_back(Action::Withdraw(id));
-                self.resubmit(id, request, now);
-            }
-            return;
-        }
-        self.resubmit_queued(now);
-        while let Some(&(_, id)) = self.to_ask_again.first().filter(|(due, _)| *due <= now) {
-            self.to_ask_again.pop_first();
-            if let Some(request) = self.asked.remove(&id) {
-                self.resubmit(id, request, now);
-            }
-        }
-    }
-
-    fn resubmit_queued(&mut self, now: Time) {
+    pub(super) fn resubmit_queued(&mut self, now: Time) {
         let (cx, shared, queue) = self.parts(now);
         queue.drain(shared, &cx).into_iter().for_each(|(id, request)| self.resubmit(id, request, now));
     }
 
-    fn resubmit(&mut self, id: u64, request: Request, now: Time) {
+    pub(super) fn resubmit(&mut self, id: u64, request: Request, now: Time) {
         let Some(request) = request.under(&self.policy) else {
             let refusal = Refusal::withdrawn(request.caller.key.clone());
             return self.conclude(id, Admission::Refused(request, refusal), now);
@@ -433,7 +324,7 @@ impl<S: SharedData> Worker<S> {
     }
 }
 
-fn queue_full(request: &Request) -> Refusal {
+pub(super) fn queue_full(request: &Request) -> Refusal {
     Refusal {
         scope: Some(request.class.scope.key.clone()),
         retry_after: Some(request.class.max_wait.min(Span::seconds(5))),

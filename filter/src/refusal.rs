@@ -98,6 +98,7 @@ pub fn explain(refusal: &Refusal) -> String {
         (_, Limiter::Tried) => "every target of this model has failed".into(),
     };
     match refusal.retry_after {
+        Some(wait) if wait > Span::HOUR => format!("{reason}; retry in {:.1}h", wait.per(Span::HOUR)),
         Some(wait) => format!("{reason}; retry in {:.1}s", wait.per(Span::SECOND)),
         None => reason,
     }

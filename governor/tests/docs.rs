@@ -33,7 +33,8 @@ fn every_policy_in_the_manual_is_valid() {
 
 #[test]
 fn the_reference_names_every_field() {
-    let reference = ["policy.md", "providers.md"].map(|page| fs::read_to_string(root().join("docs").join(page)).unwrap());
+    let reference =
+        ["policy.md", "providers.md"].map(|page| fs::read_to_string(root().join("docs").join(page)).unwrap());
     let words: Vec<&str> = reference.iter().flat_map(|text| text.split(['`', '.'])).collect();
     let schema = schemars::schema_for!(Spec).to_value();
     let types = schema["$defs"].as_object().unwrap().values().chain([&schema]);

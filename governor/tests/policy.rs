@@ -73,6 +73,7 @@ fn a_mistake_names_its_line_its_field_and_the_fix() {
         ),
         ("{tpm: 2000000}", "{max_stream_duration: 5}", "`5` is not a duration of up to a year: write it with a unit"),
         ("{tpm: 2000000}", "[tpm]", "line 5: providers.openai.models.gpt-4o: expected a mapping"),
+        ("share: ", "share:\u{a0}", "line 9: replace the no-break space"),
         ("gpt-4o-mini", "gpt-4o", "line 6: duplicate mapping key"),
         (
             "  openai:",

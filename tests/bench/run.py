@@ -8,11 +8,11 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-import uvloop
-
 import sides
 import texts
+import uvloop
 import wire
+
 from harness import Workspace
 
 ROUNDS = 7

@@ -155,24 +155,27 @@ impl Policy {
         self.classes.iter().map(|class| class.max_wait).max().unwrap_or_default()
     }
 
-    /// Refuses a USD limit that some request could pass without a price.
-    fn check_prices(&self) -> Result<(), PolicyError> {
-        for (name, target, profile_scope) in self.profiles.unpriced(&self.identities.listed_profiles) {
-            let own = [Some(&target.scope), Some(&target.model.account.scope), profile_scope.as_ref()];
+    /// One of the `meant` scopes with a USD limit that some request could pass on its way to a target with no price.
+    pub fn unpriced_under(&self, meant: impl Fn(&Scope) -> bool) -> Option<(Arc<Scope>, Target)> {
+        self.profiles.unpriced(&self.identities.listed_profiles).into_iter().find_map(|(name, target, profile)| {
+            let own = [Some(&target.scope), Some(&target.model.account.scope), profile.as_ref()];
             let reaching = self.callers().filter(|caller| caller.could_use(&name) && caller.tenant.allows(&target));
             let callers = reaching.flat_map(|caller| caller.priced_scopes());
             let classes = self.classes.iter().map(|class| &class.scope);
-            let counting = own.into_iter().flatten().chain(callers).chain(classes).filter(|scope| scope.counts_usd());
-            if let Some(scope) = counting.min_by_key(|scope| &scope.key) {
-                let (provider, model) = (&target.model.account.provider, &target.name);
-                let message = format!(
-                    "its USD limit covers `{provider}/{model}`, which has no price: add it under \
-                     providers.{provider}.prices, or leave it out of this level's `profiles`"
-                );
-                return Err(PolicyError::at(&scope.path(), message));
-            }
-        }
-        Ok(())
+            let passed = own.into_iter().flatten().chain(callers).chain(classes);
+            let scope = passed.filter(|scope| scope.counts_usd() && meant(scope)).min_by_key(|scope| &scope.key)?;
+            Some((scope.clone(), target.clone()))
+        })
+    }
+
+    fn check_prices(&self) -> Result<(), PolicyError> {
+        let Some((scope, target)) = self.unpriced_under(|_| true) else { return Ok(()) };
+        let message = format!(
+            "its USD limit covers `{}`, which has no price: add it under providers.{}.prices, or leave it out of \
+             this level's `profiles`",
+            target.label, target.model.account.provider
+        );
+        Err(PolicyError::at(&scope.path(), message))
     }
 }
 

@@ -22,6 +22,13 @@ impl PolicyError {
         PolicyError::at(path, unknown(what, name, known))
     }
 
+    /// Text that was copied from a web page often has one. It cannot be seen, and YAML takes it for a letter.
+    pub(super) fn no_break_space(text: &str) -> Option<Self> {
+        let has_one = |line: &str| line.split('#').next().is_some_and(|content| content.contains('\u{a0}'));
+        let line = text.lines().position(has_one)? as u64 + 1;
+        Some(PolicyError { line: Some(line), ..PolicyError::at(&[], "replace the no-break space by a plain one") })
+    }
+
     /// Adds the line of the field in `text`, or of its nearest parent that is written there.
     pub fn located_in(mut self, text: &str) -> Self {
         self.line = self.line.or_else(|| Node::parse(text).ok()?.line_of(&self.path));

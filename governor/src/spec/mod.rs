@@ -80,7 +80,8 @@ impl Spec {
         if text.len() > MAX_POLICY_BYTES {
             return Err(PolicyError::at(&[], format!("a policy may have at most {} MiB", MAX_POLICY_BYTES >> 20)));
         }
-        let mut spec: Spec = document::Node::parse(text)?.read()?;
+        let read = document::Node::parse(text).and_then(|document| document.read());
+        let mut spec: Spec = read.map_err(|error| PolicyError::no_break_space(text).unwrap_or(error))?;
         spec.providers.values_mut().for_each(ProviderSpec::expand);
         Ok(spec)
     }

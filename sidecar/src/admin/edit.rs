@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use serde_json::{Map, Value, json};
 use sluice_governor::fleet::Authority;
-use sluice_governor::policy::{Caller, Level, Profile, Target};
+use sluice_governor::policy::Level;
 use sluice_governor::spec::LimitsSpec;
 use sluice_governor::{Policy, Scope, Time};
 
@@ -114,23 +114,10 @@ impl Edit<'_> {
     /// Under a USD limit, every call to a model without a price would be refused.
     fn check_prices(&self, key: &str) -> Result<(), Problem> {
         let policy = self.policy.with_overrides(&self.settings.overrides).map_err(Error::from)?;
-        let counts = |scope: &Arc<Scope>| scope.key.split('#').next() == Some(key);
-        let is_under = |caller: &&Arc<Caller>| {
-            let users = caller.end_users.as_ref().map(|users| &users.template);
-            caller.scopes.iter().chain(users).any(counts) || key.starts_with(Level::Class.name())
+        let Some((_, target)) = policy.unpriced_under(|scope| scope.key.split('#').next() == Some(key)) else {
+            return Ok(());
         };
-        let callers: Vec<_> = policy.callers().filter(is_under).collect();
-        let covers = |profile: &Profile, target: &Target| {
-            [&target.scope, &target.model.account.scope].into_iter().chain(&profile.scope).any(counts)
-                || callers.iter().any(|caller| caller.may_use(&profile.name) && caller.tenant.allows(target))
-        };
-        let by_model = policy.profiles.models().filter_map(|model| policy.profiles.get(&model.listed_as));
-        for profile in policy.profiles.listed().cloned().chain(by_model) {
-            if let Some(target) = profile.targets.iter().find(|it| it.price.is_none() && covers(&profile, it)) {
-                let model = if self.actor.is_partner() { "a model".into() } else { format!("`{}`", target.label) };
-                return Err(Problem::invalid(format!("this USD limit would cover {model}, which has no price")));
-            }
-        }
-        Ok(())
+        let model = if self.actor.is_partner() { "a model".into() } else { format!("`{}`", target.label) };
+        Err(Problem::invalid(format!("this USD limit would cover {model}, which has no price")))
     }
 }

@@ -1,5 +1,6 @@
 """The deployment tools, and containers run as plain processes."""
 
+import json
 import os
 import re
 import shutil
@@ -34,12 +35,13 @@ def run(workspace: Workspace, *command, env: dict | None = None, check: bool = T
     return result
 
 
-def helm_template(workspace: Workspace, values: dict | str, chart: Path = CHART, check: bool = True):
-    options = ["--namespace", "llm", "--values", workspace.write("values.yaml", values)]
+def helm_template(workspace: Workspace, values: dict, chart: Path = CHART, check: bool = True):
+    # As JSON, since PyYAML leaves text such as 1e3 unquoted, which Helm reads as a number.
+    options = ["--namespace", "llm", "--values", workspace.write("values.yaml", json.dumps(values))]
     return run(workspace, tool("helm"), "template", "sluice", chart, *options, check=check)
 
 
-def render(workspace: Workspace, values: dict | str, chart: Path = CHART) -> dict[str, dict]:
+def render(workspace: Workspace, values: dict, chart: Path = CHART) -> dict[str, dict]:
     """The chart's objects, by `KIND/NAME`."""
     objects = yaml.load_all(helm_template(workspace, values, chart).stdout, yaml.CSafeLoader)
     return {f"{it['kind']}/{it['metadata']['name']}": it for it in objects if it}

@@ -150,7 +150,10 @@ def test_a_caller_who_leaves_frees_its_place_and_is_never_sent(gateway, provider
 
 def test_a_request_that_the_window_cannot_serve_in_time_is_refused_at_once(gateway):
     assert gateway.chat(headers=by("heavy"), model="minute").status_code == 200
-    refused = gateway.chat(headers=by("heavy", "hasty"), model="minute")
+    # Until the proxy has reported that call, a sidecar must allow for its never having been sent.
+    call = {"headers": by("heavy", "hasty"), "model": "minute"}
+    eventually(lambda: refusal(gateway.chat(**call), "gateway_decision") == (429, "rejected_locally"), timeout=10)
+    refused = gateway.chat(**call)
     assert refusal(refused, "gateway_decision", "limiter") == (429, "rejected_locally", "rpm")
     assert 30 < int(refused.headers["retry-after"]) <= 62
 

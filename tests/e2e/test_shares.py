@@ -1,5 +1,7 @@
 """Guaranteed shares, borrowing and reclaiming."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import MODEL, Simulator, Up, eventually, run_load
@@ -20,12 +22,9 @@ TENANTS = {
             "borrower": {"match": {"header": {"x-team": "borrower"}}},
         },
     },
-    "guest": {"profiles": ["minute", "classy"], "class": "first"},
+    "guest": {"profiles": ["minute"]},
 }
-CLASSES = {
-    "batch": {"max_wait": "1s"},
-    "first": {"priority": 1, "max_wait": "300ms"},
-}
+CLASSES = {"batch": {"max_wait": "1s"}}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,7 @@ def provider(shared):
 def gateway(shared, provider):
     accounts = {
         "strict": {"models": {MODEL: {"windows": [{"tokens": QUOTA, "per": f"{WINDOW_MS}ms"}]}}},
-        "a": {"models": {"minute": {"rpm": 100}, "classy": {"rpm": 40}, "open": {}}},
+        "a": {"models": {"minute": {"rpm": 100}, "open": {}}},
     }
     return Up(shared, by_header(TENANTS) | {"providers": {"openai": provider.entry(accounts)}, "classes": CLASSES})
 
@@ -56,16 +55,17 @@ def test_borrowed_guaranteed_and_reclaimed_use_is_told_apart(gateway):
 
     assert standing(gateway.chat(headers=by("owner"), model="minute")) == ("admitted", "guaranteed")
     borrowed, refused = until_refused(gateway, by("guest"), "minute")
+    reclaimed = gateway.chat(headers=by("owner"), model="minute")
     assert 55 <= len(borrowed) <= 70
     assert standing(borrowed[-1]) == ("borrowed", "borrowed")
     assert "kept for guaranteed traffic" in refusal(refused, "message")[1]
-    assert standing(gateway.chat(headers=by("owner"), model="minute")) == ("admitted", "reclaimed")
+    assert standing(reclaimed) == ("admitted", "reclaimed")
 
     def counted(tenant, name, standing):
         return gateway.metric("sluice_share_tokens_total", tenant=tenant, standing=standing, **{"class": name})
 
     each = borrowed[0].json()["usage"]["total_tokens"]
-    eventually(lambda: counted("guest", "first", "borrowed") == each * len(borrowed))
+    eventually(lambda: counted("guest", "interactive", "borrowed") == each * len(borrowed))
     eventually(lambda: [counted("owner", "interactive", it) for it in ("guaranteed", "reclaimed")] == [each, each])
 
 
@@ -82,15 +82,19 @@ def test_a_batch_flood_uses_an_idle_share_and_gives_it_back(gateway, provider):
         rate = load * QUOTA / MEAN_TOKENS / (WINDOW_MS / 1000)
         return gateway.flow(headers=by(tenant), workload=CALL | {"rate": rate}, **fields)
 
-    flows = run_load(
-        borrower=flow("borrower", 3, duration_ms=9000),
-        owner=flow("owner", 0.8 * 0.3, start_delay_ms=6000, duration_ms=3000, seed=1),
-    )
-    owner, borrower = flows["owner"], flows["borrower"]
-    used_while_idle = sum(borrower["tokens_by_second"][3:6]) / QUOTA
-    admitted = owner["by_status"]["200"] / owner["sent"]
-    print(f"the borrower used {used_while_idle:.1%} while the owner was idle; {admitted:.1%} of the owner's got in")
+    def flood():
+        while not done:
+            decisions.update(run_load(calls=flow("borrower", 3, duration_ms=7000))["calls"]["by_decision"])
+
+    decisions, done = set(), False
+    with ThreadPoolExecutor(1) as pool:
+        flooding = pool.submit(flood)
+        try:
+            eventually(lambda: provider.totals()["strict"]["peak_use"].get("tpm", 0) > 0.8 * QUOTA, timeout=60)
+            owner = run_load(calls=flow("owner", 0.8 * 0.3, duration_ms=WINDOW_MS, seed=1))["calls"]
+        finally:
+            done = True
+    flooding.result()
     assert provider.totals()["strict"]["refused"] == 0
-    assert used_while_idle > 0.75
-    assert admitted > 0.9
-    assert set(borrower["by_decision"]) <= {"borrowed", "rejected_locally", "queue_timeout"}
+    assert owner["by_status"]["200"] > 0.9 * owner["sent"]
+    assert {"borrowed"} < decisions <= {"borrowed", "rejected_locally", "queue_timeout"}

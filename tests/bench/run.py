@@ -102,7 +102,7 @@ async def small(bench):
         for name, (side, own) in (direct | contenders).items():
             latencies[name] += (await wire.send_all([await wire.connect(side.port)], own()[:1000]))[0]
     percentiles = {name: statistics.quantiles(times, n=100) for name, times in latencies.items()}
-    table("A 1 KB chat", "", "Proxy CPU", "× bare Envoy", "Sidecar CPU", "Added p50", "Added p99", "Memory")
+    table("A 1 KB chat", "", "Proxy CPU", "x bare Envoy", "Sidecar CPU", "Added p50", "Added p99", "Memory")
     for name, (side, _) in contenders.items():
         added = [micros(percentiles[name][at] - percentiles["direct"][at]) for at in (49, 98)]
         sidecar = f"{cost(costs[name], 1) * 1e6:.1f} µs" if side.sidecar else ""
@@ -131,7 +131,7 @@ async def scale(bench):
     costs = await compare(contenders)
     answered = sum(len(reader._buffer) > 0 for reader, _ in waiting[1:])
     assert answered == 0, f"{answered} requests did not wait"
-    table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "× the first", "Sidecar CPU", "Memory")
+    table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "x the first", "Sidecar CPU", "Memory")
     for name, (side, _) in contenders.items():
         times = f"{ratio(costs[name], costs['1 tenant, 1 account']):.2f}"
         memory = f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB"
@@ -143,7 +143,7 @@ async def scale(bench):
 async def counting(bench):
     """Exact counting in Envoy's V8 against tiktoken-rs."""
     side = bench.envoy("count")
-    table("Counting 400 KB exactly", "Text", "Encoding", "Sluice", "tiktoken-rs", "× faster")
+    table("Counting 400 KB exactly", "Text", "Encoding", "Sluice", "tiktoken-rs", "x faster")
     for kind, encoding in itertools.product(["prose", "code", "Chinese"], ["o200k", "cl100k"]):
         names = [f"sluice {encoding}", f"tiktoken {encoding}", "nothing"]
         body = lambda kind=kind: ("/", texts.text(400 * KB, kind).encode())  # noqa: E731
@@ -161,7 +161,7 @@ async def large(bench):
     table("Large requests (`failover: false`)", "Body", "Sluice", "Against", "Its CPU", "Ratio")
     source = messages(lambda: texts.call("chat", 400 * KB), 16)
     costs = await compare({"ours": (ours, source), "theirs": (bench.envoy("parse-tiktoken"), source)}, connections=1)
-    cheaper = f"{ratio(costs['theirs'], costs['ours']):.1f}× cheaper"
+    cheaper = f"{ratio(costs['theirs'], costs['ours']):.1f}x cheaper"
     row(
         "400 KB, never seen",
         micros(cost(costs["ours"])),
@@ -174,13 +174,13 @@ async def large(bench):
         source = messages(lambda body=body: body, 2)
         costs = await compare({"ours": (ours, source), "theirs": (bench.envoy("parse"), source)}, 1, rounds=5)
         name = f"{size} MiB, {shape if size == 25 else shape.replace('100,', '20,')}"
-        times = f"{ratio(costs['ours'], costs['theirs']):.2f}×"
+        times = f"{ratio(costs['ours'], costs['theirs']):.2f}x"
         row(name, micros(cost(costs["ours"])), "parse alone", micros(cost(costs["theirs"])), times)
 
 
 async def streams(bench):
     """Streams of 1,000 events against a no-op filter."""
-    table("A stream of 1,000 events", "API", "No-op filter", "× with `failover: false`", "× with default wiring")
+    table("A stream of 1,000 events", "API", "No-op filter", "x with `failover: false`", "x with default wiring")
     for api in ["chat", "responses", "messages", "gemini"]:
         source = messages(lambda api=api: texts.call(api, 900, stream=True), 8, user_agent="events 1000")
         contenders = {"noop": bench.envoy("noop"), "one": bench.sluice(failover=False), "two": bench.sluice()}
@@ -191,7 +191,7 @@ async def streams(bench):
 async def apis(bench):
     """Every API, streamed and not, small and large, against bare Envoy."""
     shapes = {"1 KB": (900, False, 3000), "1 KB, 20 events": (900, True, 500), "100 KB": (100 * KB, False, 100)}
-    table("Every API (`failover: false`; CPU, and × bare Envoy)", "API", *shapes)
+    table("Every API (`failover: false`; CPU, and x bare Envoy)", "API", *shapes)
     for api in ["chat", "responses", "completions", "embeddings", "messages", "gemini"]:
         cells = []
         for size, stream, count in shapes.values():
@@ -203,7 +203,7 @@ async def apis(bench):
             costs = await compare(
                 {"bare": (bench.envoy(), source), "ours": (bench.sluice(failover=False), source)}, rounds=3
             )
-            cells.append(f"{micros(cost(costs['ours']))}, {ratio(costs['ours'], costs['bare']):.2f}×")
+            cells.append(f"{micros(cost(costs['ours']))}, {ratio(costs['ours'], costs['bare']):.2f}x")
         row(api, *cells)
 
 

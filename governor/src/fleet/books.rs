@@ -66,12 +66,15 @@ impl Entry {
         self.ceiling.max(self.leased).saturating_sub(self.position()).max(0).unsigned_abs()
     }
 
+    fn exposure(&self) -> u64 {
+        self.held.saturating_add(self.unspent())
+    }
+
     /// Changes the entry, and the proxy's hold on the gauge with it.
     pub fn change(&mut self, gauge: &mut Gauge, proxy: Holder, change: impl FnOnce(&mut Entry)) {
-        let exposure = |entry: &Entry| entry.held.saturating_add(entry.unspent());
-        let granted = gauge.held_by(proxy).saturating_sub(exposure(self));
+        let granted = gauge.held_by(proxy).saturating_sub(self.exposure());
         change(self);
-        gauge.set_hold(proxy, granted.saturating_add(exposure(self)));
+        gauge.set_hold(proxy, granted.saturating_add(self.exposure()));
     }
 
     /// Charges what the proxy has spent since its last report. `shift` moves its times to this clock.
@@ -110,6 +113,19 @@ fn moments_of(scope: &Scope, period: Period, expires: Time, now: Time) -> [Time;
     }
     let closed = expires - (period.length() + scope.grace(period));
     [closed - period.length().times(1.0 / 60.0), closed - Span(1)].map(|moment| moment.min(now))
+}
+
+impl Book {
+    /// Leaves each proxy holding only what its page accounts for. The rest was held for grants, which nobody could
+    /// redeem after a restart; a proxy reports those that reached it along with everything else.
+    pub fn drop_grants(&self, record: &mut Record) {
+        for gauge in &mut record.gauges {
+            for (proxy, held) in gauge.holds.clone() {
+                let entry = self.pages.get(&proxy).and_then(|page| page.entries.iter().find(|it| it.id == gauge.id));
+                gauge.set_hold(proxy, held.min(entry.map_or(0, Entry::exposure)));
+            }
+        }
+    }
 }
 
 impl Page {

@@ -44,7 +44,8 @@ impl Authority {
     fn restore_entry(&mut self, name: &str, json: &str, now: Time) -> Result<(), Box<dyn std::error::Error>> {
         match name.split_once(':') {
             Some(("scope", key)) => {
-                let StoredScope::<Record, Book> { record, book } = serde_json::from_str(json)?;
+                let StoredScope::<Record, Book> { mut record, book } = serde_json::from_str(json)?;
+                book.drop_grants(&mut record);
                 self.ledger.records.insert(key.into(), record);
                 self.books.insert(key.into(), book);
             }

@@ -244,3 +244,16 @@ fn daily_counts_survive_a_restart() {
     assert_eq!([rig.limiter(call(1)), rig.limiter(call(51).to("n"))], ["rpd", "tpd"]);
     rig.serve(call(50).to("n"));
 }
+
+#[test]
+fn a_grant_that_was_on_its_way_when_the_sidecar_died_holds_no_slot() {
+    let mut rig = Rig::new(&model("concurrency: 1"), true);
+    let flight = rig.admit(call(1));
+    let entries = rig.sidecar.take().unwrap().all_entries().into_iter().filter_map(|(name, json)| Some((name, json?)));
+    rig.restore_sidecar(sluice_governor::fleet::Authority::restore(entries, rig.now).unwrap());
+    rig.wait(Span::SECOND);
+    assert_eq!(rig.limiter(call(1)), "concurrency");
+    rig.settle(flight, &used(1, 0));
+    rig.wait(Span::SECOND);
+    rig.serve(call(1));
+}

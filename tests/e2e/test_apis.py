@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from harness import chat_body
+from harness import chat_body, eventually
 from harness.rig import Lane, Rig, ran_out, verdict
 
 # The path of its documented base URL, the path of chat there, and the header with the key.
@@ -190,16 +190,15 @@ def test_estimates_are_calibrated_by_reported_usage(rig):
 
 def test_expected_cache_reads_need_no_room_where_they_are_exempt(rig):
     def next_turn():
-        reply = message(rig, "cached", messages=turns, cache_control={"type": "ephemeral"})
-        assert reply.status_code == 200, reply.text
         turns.extend([{"role": "assistant", "content": "Yes"}, {"role": "user", "content": "Go on"}])
-        return reply
+        return message(rig, "cached", messages=turns, cache_control={"type": "ephemeral"})
 
     turns = [{"role": "user", "content": "word " * 6000}]
+    # Until cache reads are expected, each turn is charged in full, and the sidecar hears of the refund a little later.
     for _ in range(40):
-        next_turn()
+        eventually(lambda: next_turn().is_success)
     # This leaves about 3,000 of the 20,000.
-    assert message(rig, "cached", "other " * 10_000).is_success
+    eventually(lambda: message(rig, "cached", "other " * 10_000).is_success)
     assert rig.line(next_turn())["cache_read_tokens"] > 6000
 
 

@@ -99,7 +99,7 @@ def test_anthropic(rig, sdk):
     sent = rig.received("anthropic")[-1]
     assert sent["path"] == "/v1/messages?beta=true"
     assert sent["headers"]["anthropic-beta"] == "one-2026,two-2026"
-    assert sent["headers"]["anthropic-version"] == "2023-06-01"
+    assert sent["headers"]["anthropic-version"] == client.default_headers["anthropic-version"]
     assert (sent["headers"]["x-api-key"], sent["headers"].get("authorization")) == ("sk-sim-anthropic", None)
     assert_usage_is_the_providers(rig, "anthropic")
 

@@ -172,8 +172,10 @@ impl Term {
     /// Answers the calls whose wait is over.
     pub fn tick(&mut self, now: Time) {
         for (call, verdict) in self.authority.tick(now) {
-            // A call that has just been cancelled withdraws by itself.
-            let _ = self.calls.close(call).map(|waiter| waiter.send(verdict));
+            if let Some(waiter) = self.calls.close(call) {
+                // A call that has just been cancelled withdraws by itself.
+                let _ = waiter.send(verdict);
+            }
         }
     }
 

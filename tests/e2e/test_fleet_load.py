@@ -8,8 +8,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
+
 from harness import MODEL, Simulator, eventually, run_load
 from harness.fleet import Fleet, Sidecar
+
+# A call that takes over 100 ms from admission to the provider falls into a later window there. Other tests' Envoys,
+# which compile the module on every core as they start, cause such delays.
+pytestmark = pytest.mark.alone
 
 WINDOW_MS = 4000
 QUOTAS = {"large": 20_000, "medium": 12_000, "small": 8_000}

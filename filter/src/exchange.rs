@@ -18,13 +18,15 @@ pub struct Exchange {
     pub stage: Stage,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every exchange reaches the largest, in the same allocation")]
+#[allow(clippy::large_enum_variant, reason = "nearly every exchange reaches the largest, in the same allocation")]
 pub enum Stage {
     /// Its headers are held while its body comes in.
     Reading(Reading),
     /// The governor has it. Its body stays in Envoy's buffer.
     Waiting(Waiting),
     Sent(Sent),
+    /// Envoy has answered it, and this is to be the body.
+    Replacing(Vec<u8>),
     /// It has been answered and accounted for. Whatever else Envoy calls back with passes untouched.
     Over,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use proxy_wasm::types::MapType;
 use serde::Serialize;
 use sluice_dialects::Header;
 use sluice_governor::admission::Request;
@@ -28,6 +29,14 @@ impl Invalid {
     pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Invalid {
         Invalid { status, code, message: message.into() }
     }
+
+    fn body(&self, exchange: &Exchange, trace_id: &str) -> Vec<u8> {
+        exchange.envelope.error(self.status, self.code, &self.message, &BTreeMap::from([("trace_id", trace_id)]))
+    }
+}
+
+fn final_headers(trace_id: &str) -> [Header<'_>; 2] {
+    [pair("x-should-retry", "false"), pair("x-sluice-trace-id", trace_id)]
 }
 
 /// The fields that join the error object of a refusal.
@@ -128,15 +137,30 @@ impl Filter<'_> {
     pub fn reject(&mut self, exchange: &mut Exchange, invalid: &Invalid) {
         exchange.stage = Stage::Over;
         let trace_id = exchange.trail.trace_id();
-        let body = exchange.envelope.error(
-            invalid.status,
-            invalid.code,
-            &invalid.message,
-            &BTreeMap::from([("trace_id", &trace_id)]),
-        );
-        let more = [pair("x-should-retry", "false"), pair("x-sluice-trace-id", &trace_id)];
-        reply_json(invalid.status, &format!("sluice_{}", invalid.code), &more, &body);
+        let body = invalid.body(exchange, &trace_id);
+        reply_json(invalid.status, &format!("sluice_{}", invalid.code), &final_headers(&trace_id), &body);
         self.log_invalid(&trace_id, invalid);
+    }
+
+    /// One read can take a body past Envoy's buffer. Envoy's bare 413 then wins over any reply of the filter's, so it
+    /// is rewritten as it passes.
+    pub fn explain_overflow(&mut self, exchange: &mut Exchange) {
+        let most = self.policy().max_body;
+        let message = format!("the body is larger than the limit of {most} bytes, or than Envoy's buffer");
+        let invalid = Invalid::new(413, "request_too_large", message);
+        let trace_id = exchange.trail.trace_id();
+        let body = invalid.body(exchange, &trace_id);
+        let length = body.len().to_string();
+        let framing =
+            [pair(":status", "413"), pair("content-type", "application/json"), pair("content-length", &length)];
+        host::set_pairs(
+            MapType::HttpResponseHeaders,
+            &headers::encode(&[&framing[..], &final_headers(&trace_id)].concat()),
+        );
+        if matches!(exchange.stage, Stage::Reading(_)) {
+            self.log_invalid(&trace_id, &invalid);
+        }
+        exchange.stage = Stage::Replacing(body);
     }
 
     pub fn refuse(&mut self, exchange: &mut Exchange, request: &Request, refusal: &Refusal) {

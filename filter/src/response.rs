@@ -12,7 +12,6 @@ use crate::exchange::{Exchange, Reply, Sent, Stage};
 use crate::gateway::Filter;
 use crate::headers::{self, Headers, pair};
 use crate::host;
-use crate::refusal::Invalid;
 
 /// What Envoy says of its own replies to a request that never left.
 const UNSENT: [&str; 6] = [
@@ -35,15 +34,11 @@ pub struct Failed<'a> {
 impl Filter<'_> {
     pub fn on_response_headers(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
         let Stage::Sent(sent) = &mut exchange.stage else {
-            // One read can take a body past Envoy's buffer before the filter has seen that it is too large.
-            if matches!(exchange.stage, Stage::Reading(_)) && code_details() == "request_payload_too_large" {
-                let most = self.policy().max_body;
-                let message = format!("the body is larger than the limit of {most} bytes, or than Envoy's buffer");
-                self.reject(exchange, &Invalid::new(413, "request_too_large", message));
-                return Action::Pause;
+            // The filter, another filter or Envoy has answered a request that was not sent.
+            match code_details() == "request_payload_too_large" {
+                true => self.explain_overflow(exchange),
+                false => self.on_stream_end(exchange),
             }
-            // Envoy or another filter has answered a request that was still being read or waiting.
-            self.on_stream_end(exchange);
             return Action::Continue;
         };
         let headers = Headers(host::pairs(MapType::HttpResponseHeaders));
@@ -112,6 +107,9 @@ impl Filter<'_> {
 
     /// `size` is that of the chunk, or of all that is held; trailers and headers bring none.
     pub fn on_response_body(&mut self, exchange: &mut Exchange, size: Option<usize>, ended: bool) -> Action {
+        if let (Stage::Replacing(body), Some(size)) = (&mut exchange.stage, size) {
+            host::replace_start(BufferType::HttpResponseBody, size, &std::mem::take(body));
+        }
         let Stage::Sent(sent) = &mut exchange.stage else { return Action::Continue };
         sent.heard_at = self.core.ticked_at;
         match &mut sent.reply {
@@ -249,7 +247,7 @@ impl Filter<'_> {
                     self.log_departure(exchange, &request);
                 }
             }
-            Stage::Reading(_) | Stage::Over => {}
+            Stage::Reading(_) | Stage::Replacing(_) | Stage::Over => {}
         }
         exchange.stage = Stage::Over;
     }

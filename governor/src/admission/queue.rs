@@ -308,7 +308,10 @@ impl Queue {
         let (request, line_id) = (&waiter.request, waiter.line);
         let outcome = match attempt(ledger, request, line, Amounts::default(), cx) {
             Attempt::Blocked(blocked) if cx.now >= request.deadline || blocked.soonest() > request.deadline => {
-                Attempt::Refused(blocked.refusal(request, Decision::QueueTimeout, cx.now))
+                // It has timed out only if it was not seen to be hopeless before.
+                let decision =
+                    if cx.now >= request.deadline { Decision::QueueTimeout } else { Decision::RejectedLocally };
+                Attempt::Refused(blocked.refusal(request, decision, cx.now))
             }
             Attempt::Blocked(blocked) => return self.keep_waiting(ledger, id, line_id, &blocked, cx),
             outcome => outcome,

@@ -17,6 +17,7 @@ use crate::policy::{Class, Rollout};
 use crate::{Decision, Grant, Limiter, Overrides, Policy, Refusal, Span, Time};
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every action is the largest, so a box would only add work")]
 pub enum Action {
     /// Send the request.
     Go(u64, Flight),

@@ -189,7 +189,7 @@ impl Scale {
             (OutputRule::CapKept, Some(cap)) => (cap, 0),
             (_, Some(cap)) => (0, cap),
             // On average a call in flight has generated half of its output. A little more is held.
-            (OutputRule::AsGenerated, _) if demand.output.p95.is_some() => (0, mean.saturating_mul(7) / 10),
+            (OutputRule::AsGenerated, _) if demand.output.p95.is_some() => (0, mean.saturating_mul(8) / 10),
             _ => (0, demand.output.likely(target)),
         };
         let with_output = |output| Usage { input: sent, cache_read: input.cached, cache_write: 0, output };

@@ -80,8 +80,7 @@ fn line_of(request: &Request, own: Option<&Scope>) -> u64 {
     let needs = [needs.tools, needs.structured_output, needs.vision, needs.audio, demand.count_only, demand.moved];
     let route =
         (&request.profile.name, demand.api, &request.caller.tenant.regions, demand.pinned, &demand.tried, needs);
-    let version = Arc::as_ptr(&request.class);
-    foldhash::fast::FixedState::default().hash_one((route, version, own.map(|scope| &scope.key)))
+    foldhash::fast::FixedState::default().hash_one((route, request.class.party.id, own.map(|scope| &scope.key)))
 }
 
 /// The limit of its caller's own that holds a request up, if that is what does.

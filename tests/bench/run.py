@@ -20,8 +20,8 @@ KB, MIB = 1000, 1 << 20
 
 
 class Bench:
-    def __init__(self, workspace, provider_port, others):
-        self.workspace, self.provider_port, self.others, self.started = workspace, provider_port, others, {}
+    def __init__(self, workspace, provider_port):
+        self.workspace, self.provider_port, self.started = workspace, provider_port, {}
 
     def envoy(self, yardstick=None, workers=1):
         start = lambda: sides.envoy(self.workspace, self.provider_port, yardstick, workers)  # noqa: E731
@@ -91,9 +91,6 @@ async def small(bench):
         "Sluice, `failover: false`": (bench.sluice(failover=False), source),
         "Sluice, default wiring": (bench.sluice(), source),
     }
-    if "litellm" in bench.others:
-        litellm = sides.litellm(bench.workspace, bench.provider_port)
-        contenders["LiteLLM"] = (litellm, messages(lambda: texts.call("chat", 900), 200))
     costs = await compare(contenders)
 
     latencies = defaultdict(list)
@@ -229,15 +226,13 @@ async def main():
     epilog = "\n".join(f"  {name:10} {case.__doc__}" for name, case in CASES.items())
     parser = argparse.ArgumentParser("scripts/bench", None, __doc__, epilog, [], argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", help="the default is all")
-    parser.add_argument("--litellm", action="store_true", help="add LiteLLM to the case `small`")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     provider = await asyncio.get_running_loop().create_server(wire.Provider, "127.0.0.1", 0)
     for name in arguments.cases or CASES:
         with tempfile.TemporaryDirectory() as folder, Workspace(Path(folder), shows_logs=False) as workspace:
-            others = ["litellm"] if arguments.litellm else []
-            await CASES[name](Bench(workspace, provider.sockets[0].getsockname()[1], others))
+            await CASES[name](Bench(workspace, provider.sockets[0].getsockname()[1]))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,9 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
-
-import httpx
 
 from harness import ENVOY, free_port
 
@@ -25,7 +22,6 @@ class Side:
     pid: int
     # The embedded sidecar's process.
     sidecar: int | None = None
-    headers: dict | None = None
 
 
 def cpu_seconds(pid):
@@ -115,23 +111,3 @@ def sluice(workspace, policy, workers=1):
     port = int(process.until_logged(r"gateway +http://[\d.]+:(\d+)")[1])
     (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
     return Side(port, int(child), process.pid)
-
-
-def litellm(workspace, provider_port):
-    port = free_port()
-    target = {
-        "model": "openai/gpt-4o-mini",
-        "api_base": f"http://127.0.0.1:{provider_port}/v1",
-        "api_key": "sk-provider",
-    }
-    config = {
-        "model_list": [{"model_name": "gpt-4o-mini", "litellm_params": target | PLENTY}],
-        "general_settings": {"master_key": key(0)},
-    }
-    options = ["--config", workspace.write("litellm.yaml", config), "--host", "127.0.0.1", "--port", port]
-    # It would otherwise fetch its table of prices.
-    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
-    process = workspace.start(shutil.which("litellm"), *options, env=offline)
-    _listening(process, port)
-    process.until(lambda: httpx.get(f"http://127.0.0.1:{port}/health/liveliness", trust_env=False).is_success)
-    return Side(port, process.pid)

@@ -107,27 +107,34 @@ async def small(bench):
         row(name, micros(cost(costs[name])), times, sidecar, *added, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
 
 
+def check_waiting(connections):
+    replies = [bytes(reader._buffer) for reader, _ in connections if reader._buffer]
+    assert not replies, f"{len(replies)} requests did not wait: {replies[0]}"
+
+
 async def scale(bench):
     """Many tenants, many accounts and a long queue against one of each."""
     chat = lambda: texts.call("chat", 900)  # noqa: E731
     keys = [sides.key(tenant, number) for number in range(10) for tenant in range(1000)]
     queued = bench.sluice(copy=1)
-    # One endless stream takes the only slot, and the rest wait for it.
-    first = messages(lambda: texts.call("chat", 900, True, "scarce"), 1, user_agent="events 1000000")()
+    # A stream that never ends takes the only slot, and the rest wait for it.
+    first = messages(lambda: texts.call("chat", 900, True, "scarce"), 1, user_agent="events 0")()
     rest = messages(lambda: texts.call("chat", 900, model="scarce"), 10_000, x_sluice_class="batch")()
     waiting = []
     for message in first + rest:
         waiting.append(await wire.connect(queued.port))
         waiting[-1][1].write(message)
+        if message is first[0]:
+            assert (await waiting[0][0].readline()).startswith(b"HTTP/1.1 200")
     contenders = {
-        "1 tenant, 1 account": (bench.sluice(), messages(chat, 10_000)),
-        "1,000 tenants, 10,000 keys in turn": (bench.sluice(tenants=1000, keys=10), messages(chat, 10_000, keys)),
-        "1,000 accounts": (bench.sluice(accounts=1000), messages(chat, 10_000)),
-        "10,000 requests waiting": (queued, messages(chat, 10_000)),
+        "1 tenant, 1 account": (bench.sluice(), messages(chat, 2500)),
+        "1,000 tenants, 10,000 keys in turn": (bench.sluice(tenants=1000, keys=10), messages(chat, 2500, keys)),
+        "1,000 accounts": (bench.sluice(accounts=1000), messages(chat, 2500)),
+        "10,000 requests waiting": (queued, messages(chat, 2500)),
     }
-    costs = await compare(contenders)
-    answered = sum(len(reader._buffer) > 0 for reader, _ in waiting[1:])
-    assert answered == 0, f"{answered} requests did not wait"
+    check_waiting(waiting[1:])
+    costs = await compare(contenders, rounds=5)
+    check_waiting(waiting[1:])
     table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "x the first", "Sidecar CPU", "Memory")
     for name, (side, _) in contenders.items():
         times = f"{ratio(costs[name], costs['1 tenant, 1 account']):.2f}"

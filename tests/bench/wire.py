@@ -12,6 +12,7 @@ LIMIT_HEADERS = "".join(
     for field, value in [("limit", 10**13), ("remaining", 10**13 - 1), ("reset", "1ms")]
 )
 # A request whose user agent starts with this is answered with so many events, each in a write of its own.
+# With 0, the stream stays open and silent.
 EVENTS_AGENT = b"user-agent: events "
 
 
@@ -93,6 +94,8 @@ class Provider(asyncio.Protocol):
 
     async def send(self, events, event, last):
         self.transport.write(_head("text/event-stream", "transfer-encoding: chunked"))
+        if events == 0:
+            return
         for _ in range(events):
             await asyncio.sleep(0.0005)
             self.transport.write(event)

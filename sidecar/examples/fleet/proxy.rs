@@ -24,8 +24,9 @@ pub const MODEL: &str = "gpt-4o-mini";
 pub const TENANTS: u32 = 20;
 pub const INPUT_TOKENS: u64 = 800;
 pub const OUTPUT_TOKENS: u64 = 200;
-/// Slower than the filter's, so that one core can play hundreds of proxies.
-const TICK: Duration = Duration::from_millis(25);
+/// Slower than the filter's, so that one core can play hundreds of proxies. Reports are due every 100 to 400 ms, and
+/// at this pace they go out just after.
+const TICK: Duration = Duration::from_millis(105);
 
 #[derive(Default)]
 pub struct Counts {

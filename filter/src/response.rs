@@ -35,9 +35,10 @@ impl Filter<'_> {
     pub fn on_response_headers(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
         let Stage::Sent(sent) = &mut exchange.stage else {
             // The filter, another filter or Envoy has answered a request that was not sent.
-            match code_details() == "request_payload_too_large" {
-                true => self.explain_overflow(exchange),
-                false => self.on_stream_end(exchange),
+            match code_details().as_str() {
+                // A reply of the filter's that Envoy has dropped still leaves its details.
+                "request_payload_too_large" | "sluice_request_too_large" => self.explain_overflow(exchange),
+                _ => self.on_stream_end(exchange),
             }
             return Action::Continue;
         };

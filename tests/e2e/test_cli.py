@@ -252,6 +252,7 @@ class TestUp:
         assert gateway.reload(policy | {"max_attempts": 2}).startswith("reloaded")
 
 
+@pytest.mark.alone
 def test_the_demo_shows_what_sluice_changes(sluice):
     output = sluice("demo").stdout
 

@@ -5,6 +5,8 @@ So few windows show how fully each is packed. What is lost between windows shows
 
 from datetime import datetime
 
+import pytest
+
 from harness import Simulator, run_load
 
 METERINGS = ["sliding", "bucket", "fixed"]
@@ -26,6 +28,7 @@ def tokens_served(entries: list[dict]) -> int:
     return sum(line["input_tokens"] + line["output_tokens"] for line in lines)
 
 
+@pytest.mark.alone
 def test_the_quota_is_used_and_the_provider_refuses_next_to_nothing(workspace, up):
     quota, accounts, providers = sum(ACCOUNTS.values()), {}, {}
     for metering in METERINGS:

@@ -14,7 +14,7 @@ use std::{
 
 use fastrand::Rng;
 
-use crate::{Encoding, exact::Exact, memo::Memo, merge::MAX_RECENT_PIECES, sample, split};
+use crate::{Encoding, exact::Exact, familiar, memo::Memo, sample, split};
 
 /// A request with at most this much unseen text is counted exactly.
 ///
@@ -27,9 +27,9 @@ const MAX_RECOGNISED_TEXTS: usize = 8192;
 const BLOCK_BYTES: usize = 4096;
 
 /// What a request over the exact budget may spend, on the clock of [`Exact::work`].
-const REQUEST_WORK: u64 = 288 * 1024;
+const REQUEST_WORK: u64 = 208 * 1024;
 /// The share of it that goes to whole blocks when the rest will have to be sampled.
-const LEARNING_WORK: u64 = REQUEST_WORK / 8;
+const LEARNING_WORK: u64 = REQUEST_WORK / 6;
 
 /// The size of a request's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl Counter {
     /// A counter that is reproducible from `seed`. Whoever knows the seed can craft text that is miscounted.
     pub fn with_seed(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        Self { exact: Exact::new(MAX_RECENT_PIECES), memo: Memo::new(&mut random), random }
+        Self { exact: Exact::new(familiar::MAX_PLACES), memo: Memo::new(&mut random), random }
     }
 
     /// Counts each of one request's texts on its own, and sums.

@@ -1,9 +1,8 @@
-//! Exact counting: split the text into pieces, and merge only those that are not a token already.
-
-use std::ops::Range;
+//! Exact counting: split the text into pieces, and merge only those that are neither familiar nor a token already.
 
 use crate::{
     Encoding,
+    familiar::{Familiar, Spelling, Table},
     layout::{self, INLINE_BYTES},
     merge::Merger,
     split, tables,
@@ -12,19 +11,30 @@ use crate::{
 /// What starting on a text costs, on the clock of [`Exact::work`].
 const WORK_PER_TEXT: u64 = 24;
 
+/// A piece that is not familiar.
+#[derive(Clone, Copy, Default)]
+struct Stranger {
+    start: usize,
+    end: usize,
+    /// Its key in the vocabulary, and the entry that stands there.
+    key: u64,
+    entry: u64,
+}
+
 pub struct Exact {
     /// Where the pieces in hand end.
     ends: Vec<usize>,
-    /// Those of them that are not short tokens.
-    unsettled: Vec<Range<usize>>,
+    strangers: Vec<Stranger>,
+    familiar: Familiar,
     merger: Merger,
     work: u64,
 }
 
 impl Exact {
-    /// Keeps the counts of up to `recent` merged pieces.
+    /// Keeps the counts of up to `recent` pieces.
     pub fn new(recent: usize) -> Self {
-        Self { ends: Vec::new(), unsettled: Vec::new(), merger: Merger::new(recent), work: 0 }
+        let (familiar, merger) = (Familiar::new(recent), Merger::new(recent));
+        Self { ends: Vec::new(), strangers: Vec::new(), familiar, merger, work: 0 }
     }
 
     /// A clock that ticks with the effort spent so far: once for a byte that needed no merging.
@@ -34,46 +44,72 @@ impl Exact {
 
     /// The sum of the counts of `texts`.
     pub fn count(&mut self, encoding: Encoding, texts: &[&str]) -> u64 {
+        let mut familiar = self.familiar.of(encoding);
         let mut tokens = 0;
         for text in texts {
             self.work += WORK_PER_TEXT + text.len() as u64;
             let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 split::first_pieces(encoding, rest, &mut self.ends);
-                tokens += self.settle(encoding, rest);
+                let (known, strangers) = recognise(&familiar, rest, &self.ends, &mut self.strangers);
+                tokens += known + look_up(encoding, rest, strangers, &mut familiar, &mut self.merger);
                 rest = self.ends.last().and_then(|&end| rest.get(end..)).unwrap_or_default();
             }
         }
-        tokens + self.merger.finish(encoding)
+        tokens + self.merger.finish(encoding, &mut familiar)
     }
+}
 
-    /// Counts the pieces in hand that are one token, and gives the others to the merger.
-    fn settle(&mut self, encoding: Encoding, text: &[u8]) -> u64 {
-        let short_key = |span: &Range<usize>| layout::short_key(layout::word(text, span.start), span.len());
-
-        // Most pieces are short tokens. With no branch on what it finds, this loop overlaps its cache misses.
-        self.unsettled.resize(self.unsettled.len().max(self.ends.len()), 0..0);
-        let (mut start, mut unsettled) = (0, 0);
-        for &end in &self.ends {
-            let key = if end - start <= INLINE_BYTES { short_key(&(start..end)) } else { 0 };
-            if let Some(span) = self.unsettled.get_mut(unsettled) {
-                *span = start..end;
-            }
-            unsettled += usize::from(!tables::is_short_token(encoding, key));
-            start = end;
+/// Gives the tokens of the familiar pieces, and the other pieces.
+#[inline(never)]
+fn recognise<'a>(
+    familiar: &Table<'_>,
+    text: &[u8],
+    ends: &[usize],
+    strangers: &'a mut Vec<Stranger>,
+) -> (u64, &'a mut [Stranger]) {
+    strangers.resize(strangers.len().max(ends.len()), Stranger::default());
+    let strangers = strangers.as_mut_slice();
+    let (mut start, mut tokens, mut unknown) = (0, 0, 0);
+    // With no branch on what it finds, this loop overlaps its cache misses.
+    for &end in ends {
+        let known = familiar.get(Spelling::of(text, start, end));
+        if let Some(stranger) = strangers.get_mut(unknown) {
+            (stranger.start, stranger.end) = (start, end);
         }
-
-        let mut tokens = (self.ends.len() - unsettled) as u64;
-        for span in self.unsettled.iter().take(unsettled) {
-            let piece = text.get(span.clone()).unwrap_or_default();
-            let is_long = piece.len() > INLINE_BYTES;
-            let key = if is_long { layout::long_key(piece) } else { short_key(span) };
-            if is_long && tables::is_long_token(encoding, piece, key) {
-                tokens += 1;
-            } else {
-                self.merger.add(encoding, piece, key);
-            }
-        }
-        tokens
+        (start, tokens, unknown) = (end, tokens + known, unknown + usize::from(known == 0));
     }
+    (tokens, strangers.get_mut(..unknown).unwrap_or_default())
+}
+
+/// Counts the pieces that are one token, and gives the others to the merger.
+#[inline(never)]
+fn look_up(
+    encoding: Encoding,
+    text: &[u8],
+    strangers: &mut [Stranger],
+    familiar: &mut Table<'_>,
+    merger: &mut Merger,
+) -> u64 {
+    let piece = |stranger: &Stranger| text.get(stranger.start..stranger.end).unwrap_or_default();
+    for stranger in strangers.iter_mut() {
+        stranger.key = match piece(stranger) {
+            long if long.len() > INLINE_BYTES => layout::long_key(long),
+            short => layout::short_key(layout::word(text, stranger.start), short.len()),
+        };
+    }
+    // A loop of its own, so that these cache misses overlap too.
+    strangers.iter_mut().for_each(|stranger| stranger.entry = tables::vocabulary_entry(encoding, stranger.key));
+
+    let mut tokens = 0;
+    for stranger in strangers {
+        let spelling = Spelling::of(text, stranger.start, stranger.end);
+        if tables::is_token(piece(stranger), stranger.key, stranger.entry) {
+            familiar.keep(spelling, 1);
+            tokens += 1;
+        } else {
+            merger.add(encoding, piece(stranger), stranger.key, spelling, familiar);
+        }
+    }
+    tokens
 }

@@ -97,9 +97,10 @@ pub fn long_tag(key: u64, len: usize) -> u64 {
 #[inline]
 pub fn word(text: &[u8], at: usize) -> u64 {
     let rest = text.get(at..).unwrap_or_default();
-    match rest.first_chunk() {
-        Some(&bytes) => u64::from_le_bytes(bytes),
-        None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    match (rest.first_chunk(), text.last_chunk()) {
+        (Some(&bytes), _) => u64::from_le_bytes(bytes),
+        (None, Some(&last)) => u64::from_le_bytes(last).unbounded_shr(8 * (8 - rest.len() as u32)),
+        (None, None) => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
     }
 }
 

@@ -24,6 +24,7 @@
 
 mod counter;
 mod exact;
+mod familiar;
 mod layout;
 mod memo;
 mod merge;
@@ -45,5 +46,5 @@ pub enum Encoding {
 /// Time and memory grow with the text. Where they must not, use a [`Counter`].
 pub fn count(encoding: Encoding, text: &str) -> u64 {
     // A short text repeats too few pieces to pay for much room to keep them.
-    exact::Exact::new(text.len() / 64).count(encoding, &[text])
+    exact::Exact::new(text.len() / 16).count(encoding, &[text])
 }

@@ -27,6 +27,10 @@ const CONVINCING_ROUNDS: usize = 10;
 /// The relative standard error to reach: a quarter of the 2% that is tolerated.
 const TARGET_ERROR: f64 = 0.005;
 
+/// While the error is above this, as for tables amid Chinese, sampling goes on for this much work past the deadline.
+const POOR_ERROR: f64 = 0.01;
+const OVERTIME: u64 = 256 * 1024;
+
 struct Round {
     bytes: f64,
     tokens: f64,
@@ -54,7 +58,8 @@ pub fn estimate(exact: &mut Exact, random: &mut Rng, encoding: Encoding, texts: 
 
         let (density, error) = density(&rounds);
         let convinced = rounds.len() >= CONVINCING_ROUNDS && error <= TARGET_ERROR * density;
-        if convinced || (rounds.len() >= MIN_ROUNDS && exact.work() >= deadline) {
+        let overtime = if error > POOR_ERROR * density { OVERTIME } else { 0 };
+        if convinced || (rounds.len() >= MIN_ROUNDS && exact.work() >= deadline + overtime) {
             return (total as f64 * density).round() as u64;
         }
     }

@@ -12,6 +12,7 @@ const NOT_ASCII: u8 = 0x80;
 const HIGH_BITS: u64 = u64::from_le_bytes([NOT_ASCII; 8]);
 
 /// Replaces `ends` with the offsets in `text` at which its first few hundred pieces end.
+#[inline(never)]
 pub fn first_pieces(encoding: Encoding, text: &[u8], ends: &mut Vec<usize>) {
     ends.clear();
     // Each arm is compiled with its encoding as a constant.

@@ -1,5 +1,7 @@
 //! Look-ups in the tables that the build script baked.
 
+use std::hint::select_unpredictable;
+
 use crate::{
     Encoding,
     layout::{self, NO_TOKEN, Token, class},
@@ -41,11 +43,16 @@ struct PerfectTable {
 }
 
 impl PerfectTable {
-    /// The entry of `key` if it has one, else some other entry.
-    #[inline]
-    fn candidate(&self, key: u64) -> u64 {
+    /// Where the entry of `key` is if it has one, else some other entry.
+    #[inline(always)]
+    fn slot(&self, key: u64) -> usize {
         let pilot = self.pilots.get(layout::bucket(key, self.pilots.len())).map_or(0, |&p| u16::from_le_bytes(p));
-        self.slots.get(layout::slot(key, pilot, self.slots.len())).map_or(0, |&slot| u64::from_le_bytes(slot))
+        layout::slot(key, pilot, self.slots.len())
+    }
+
+    #[inline(always)]
+    fn entry(&self, slot: usize) -> u64 {
+        self.slots.get(slot).map_or(0, |&entry| u64::from_le_bytes(entry))
     }
 }
 
@@ -76,20 +83,15 @@ fn decode(word: u64) -> (usize, usize) {
     }
 }
 
-/// Whether the piece that `key` spells is one token.
+/// Whether `piece` is one token, given the [`vocabulary_entry`] for its `key`.
 #[inline(always)]
-pub fn is_short_token(encoding: Encoding, key: u64) -> bool {
-    vocabulary_entry(encoding, key) == key
-}
-
-/// Whether `piece`, which is too long to be spelled in its `key`, is one token.
-#[inline(always)]
-pub fn is_long_token(encoding: Encoding, piece: &[u8], key: u64) -> bool {
-    let (entry, len) = (vocabulary_entry(encoding, key), piece.len());
-    let offset = (entry & layout::SPELLING_OFFSET) as usize;
-    len <= usize::from(u8::MAX)
-        && entry & !layout::SPELLING_OFFSET == layout::long_tag(key, len)
-        && spells(SPELLINGS, offset, piece)
+pub fn is_token(piece: &[u8], key: u64, entry: u64) -> bool {
+    if piece.len() <= layout::INLINE_BYTES {
+        return entry == key;
+    }
+    piece.len() <= usize::from(u8::MAX)
+        && entry & !layout::SPELLING_OFFSET == layout::long_tag(key, piece.len())
+        && spells(SPELLINGS, (entry & layout::SPELLING_OFFSET) as usize, piece)
 }
 
 /// Whether `spellings` has `piece`, of eight bytes or more, at `offset`. Comparing slices in wasm goes byte by byte.
@@ -101,12 +103,12 @@ pub fn spells(spellings: &[u8], offset: usize, piece: &[u8]) -> bool {
 
 /// The candidate entry for `key`, with its top bits clear only if it belongs to `encoding`.
 #[inline(always)]
-fn vocabulary_entry(encoding: Encoding, key: u64) -> u64 {
+pub fn vocabulary_entry(encoding: Encoding, key: u64) -> u64 {
     let (member, other) = match encoding {
         Encoding::O200k => (layout::IN_O200K, layout::IN_CL100K),
         Encoding::Cl100k => (layout::IN_CL100K, layout::IN_O200K),
     };
-    (VOCABULARY.candidate(key) & !other) ^ member
+    (VOCABULARY.entry(VOCABULARY.slot(key)) & !other) ^ member
 }
 
 /// The merge rules of one encoding.
@@ -137,12 +139,27 @@ impl Rules {
     /// The token that two neighbours merge into, or [`NO_TOKEN`].
     #[inline(always)]
     pub fn merged(&self, left: Token, right: Token) -> Token {
+        let key = Self::key(left, right);
+        self.merged_at(self.slot(key), key)
+    }
+
+    /// The first of the three steps of [`Self::merged`].
+    #[inline(always)]
+    pub fn key(left: Token, right: Token) -> u64 {
         // All look-ups past an end of a piece share one key, whose slot stays in the CPU's cache.
-        let key =
-            if left.max(right) == NO_TOKEN { layout::pair_key(NO_TOKEN, 0) } else { layout::pair_key(left, right) };
+        let is_past_end = left.max(right) == NO_TOKEN;
+        select_unpredictable(is_past_end, layout::pair_key(NO_TOKEN, 0), layout::pair_key(left, right))
+    }
+
+    #[inline(always)]
+    pub fn slot(&self, key: u64) -> usize {
+        self.pairs.slot(key)
+    }
+
+    #[inline(always)]
+    pub fn merged_at(&self, slot: usize, key: u64) -> Token {
         // The entry of any other pair leaves high bits set.
-        let entry = self.pairs.candidate(key);
-        (entry ^ key << layout::TOKEN_BITS).min(u64::from(NO_TOKEN)) as Token
+        (self.pairs.entry(slot) ^ key << layout::TOKEN_BITS).min(u64::from(NO_TOKEN)) as Token
     }
 
     /// The token and width of the character at `at`, if merging is sure to assemble it before a neighbour takes

@@ -1,7 +1,7 @@
 //! Merges short pieces side by side.
 //!
-//! Each merge in a piece waits for the look-ups of the one before, and those mostly miss the CPU's cache. Taking turns
-//! among pieces, with no branch on what a look-up finds, lets the waits overlap.
+//! Each merge in a piece waits for the look-ups of the one before, and those mostly miss the CPU's cache. So all pieces
+//! make one merge, and then their look-ups run in short loops with no branch, where the waits overlap.
 
 use super::first_parts;
 use crate::{
@@ -51,17 +51,34 @@ impl<T> Batch<T> {
     /// Merges every piece, and gives its number of tokens and its note.
     pub fn drain(&mut self, rules: &Rules) -> impl Iterator<Item = (u32, T)> {
         let mut unfinished = (1_u64 << self.lanes.len()) - 1;
+        let mut questions = [Question::default(); 2 * LANES];
         while unfinished != 0 {
-            let mut turns = unfinished;
+            let (mut turns, mut asked) = (unfinished, 0);
             while let Some((lane, _)) = self.lanes.get_mut(turns.trailing_zeros() as usize) {
-                if !lane.merge_next(rules) {
-                    unfinished ^= 1 << turns.trailing_zeros();
+                match (lane.merge_next(turns.trailing_zeros()), questions.get_mut(asked..asked + 2)) {
+                    (Some([first, second]), Some([one, other])) => (*one, *other, asked) = (first, second, asked + 2),
+                    _ => unfinished ^= 1 << turns.trailing_zeros(),
                 }
                 turns &= turns - 1;
+            }
+            let questions = questions.get_mut(..asked).unwrap_or_default();
+            questions.iter_mut().for_each(|question| question.slot = rules.slot(question.key));
+            for question in questions {
+                if let Some((lane, _)) = self.lanes.get_mut((question.place / RING) as usize) {
+                    lane.propose(question.place, rules.merged_at(question.slot, question.key));
+                }
             }
         }
         self.lanes.drain(..).map(|(lane, note)| (lane.live.count_ones() - 1, note))
     }
+}
+
+/// What the part at `place`, counted through all lanes, and the next one would merge into.
+#[derive(Clone, Copy, Default)]
+struct Question {
+    key: u64,
+    place: u32,
+    slot: usize,
 }
 
 struct Lane {
@@ -75,25 +92,21 @@ struct Lane {
 impl Lane {
     const EMPTY: Self = Self { tokens: [NO_TOKEN; _], candidates: [NO_CANDIDATE; _], live: 1 << (RING - 1) };
 
-    /// Makes the next merge, if there is one.
+    /// Makes the next merge, if there is one. The new part's two candidates remain to be looked up.
     #[inline(always)]
-    fn merge_next(&mut self, rules: &Rules) -> bool {
+    fn merge_next(&mut self, lane: u32) -> Option<[Question; 2]> {
         let least = self.candidates.iter().fold(NO_CANDIDATE, |least, &candidate| least.min(candidate));
         if least == NO_CANDIDATE {
-            return false;
+            return None;
         }
         let (token, place) = (least / RING, least % RING);
         let absorbed = self.after(place);
         self.live ^= 1 << absorbed;
         let (previous, next) = (self.before(place), self.after(place));
-
-        let with_previous = rules.merged(*at(&mut self.tokens, previous), token);
-        let with_next = rules.merged(token, *at(&mut self.tokens, next));
         *at(&mut self.tokens, place) = token;
         self.propose(absorbed, NO_TOKEN);
-        self.propose(previous, with_previous);
-        self.propose(place, with_next);
-        true
+        let ask = |place, left, right| Question { key: Rules::key(left, right), place: lane * RING + place, slot: 0 };
+        Some([ask(previous, *at(&mut self.tokens, previous), token), ask(place, token, *at(&mut self.tokens, next))])
     }
 
     #[inline(always)]

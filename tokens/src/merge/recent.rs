@@ -1,12 +1,8 @@
-//! The counts of recently merged pieces. Each is kept with its bytes, so that recognising it is never wrong.
+//! The counts of long pieces that were merged lately. Each is kept with its bytes, so that recognising it is never wrong.
 
-use crate::{
-    Encoding,
-    layout::{self, INLINE_BYTES},
-    tables::spells,
-};
+use crate::{Encoding, layout, tables::spells};
 
-pub const MAX_PLACES: usize = 4096;
+const MAX_PLACES: usize = 2048;
 const MAX_PIECE_BYTES: usize = 512;
 const MAX_SPELLED_BYTES: usize = 128 * 1024;
 
@@ -14,7 +10,7 @@ const MAX_SPELLED_BYTES: usize = 128 * 1024;
 struct Entry {
     key: u64,
     encoding: Encoding,
-    /// Where `spellings` has the piece, unless its key spells it.
+    /// Where `spellings` has the piece.
     offset: u32,
     len: u16,
     tokens: u16,
@@ -40,7 +36,7 @@ impl Recent {
         let same = entry.key == key
             && entry.encoding == encoding
             && usize::from(entry.len) == piece.len()
-            && (piece.len() <= INLINE_BYTES || spells(&self.spellings, entry.offset as usize, piece));
+            && spells(&self.spellings, entry.offset as usize, piece);
         same.then_some(u64::from(entry.tokens))
     }
 
@@ -51,9 +47,7 @@ impl Recent {
             return None;
         }
         let offset = self.spellings.len() as u32;
-        if piece.len() > INLINE_BYTES {
-            self.spellings.extend_from_slice(piece);
-        }
+        self.spellings.extend_from_slice(piece);
         Some(Ticket(Entry { key, encoding, offset, len: piece.len() as u16, tokens: 0 }))
     }
 

@@ -6,12 +6,12 @@ use sluice_simulator::workload::Workload;
 use crate::figures::{Table, at_least, at_most};
 use crate::log::Offer;
 use crate::saturation::saturated;
-use crate::scenario::{ALONE, FLEET, Fault, LARGE_FLEET, MINUTE, QUOTA, SECOND, SINGLE, Scenario, offering};
+use crate::scenario::{ALONE, Fault, LARGE_FLEET, MINUTE, QUOTA, SECOND, SINGLE, Scenario, fleet, offering};
 
 #[test]
 fn a_fleet_uses_the_quota_wherever_traffic_enters() {
     let mut table = Table::default();
-    for (layout, minutes) in [(FLEET, 30), (LARGE_FLEET, 5)] {
+    for (layout, minutes) in [(fleet(), 30), (LARGE_FLEET, 5)] {
         table.row(&format!("Saturation, {}", layout.name), |seed| {
             let log = saturated(seed, layout, minutes).run();
             [log.few_429s(), at_least("used, %", log.used(QUOTA), 95.0)]
@@ -24,7 +24,7 @@ fn a_fleet_uses_the_quota_wherever_traffic_enters() {
 fn with_room_proxies_decide_alone() {
     const ROOMY: u64 = 10_400_000;
     let mut table = Table::default();
-    for layout in [SINGLE, FLEET, LARGE_FLEET] {
+    for layout in [SINGLE, fleet(), LARGE_FLEET] {
         table.row(&format!("Half load at 50 requests a second, {}", layout.name), |seed| {
             let log = Scenario::new(seed, layout, &[ROOMY]).lasting(5 * MINUTE).flow("a", offering(ROOMY / 2)).run();
             let local = log.share_of(0, |offer| offer.served_at.is_some() && !offer.asked_sidecar);
@@ -37,8 +37,8 @@ fn with_room_proxies_decide_alone() {
 #[test]
 fn a_limit_smaller_than_the_fleet_is_kept_and_used() {
     let mut table = Table::default();
-    table.row("An RPM of 3, 8 proxies", |seed| {
-        let mut scenario = Scenario::new(seed, FLEET, &[]);
+    table.row(&format!("An RPM of 3, {}", fleet().name), |seed| {
+        let mut scenario = Scenario::new(seed, fleet(), &[]);
         let rules = Rules { limits: Limits { rpm: Some(3), ..Limits::default() }, ..Rules::default() };
         scenario.accounts.push(("models: {m: {rpm: 3}}".into(), rules));
         let log = scenario.flow("a", Workload { rate: 2.0, ..Workload::default() }).run();
@@ -50,7 +50,7 @@ fn a_limit_smaller_than_the_fleet_is_kept_and_used() {
 #[test]
 fn traffic_flows_while_the_sidecar_is_down() {
     let mut table = Table::default();
-    for layout in [SINGLE, FLEET] {
+    for layout in [SINGLE, fleet()] {
         table.row(&format!("Sidecar down for 5 minutes, {}", layout.name), |seed| {
             let (from, to) = (2 * MINUTE + seed * 2900, 7 * MINUTE + seed * 2900);
             let log =
@@ -64,7 +64,7 @@ fn traffic_flows_while_the_sidecar_is_down() {
 #[test]
 fn a_restarted_sidecar_forgets_nothing() {
     let mut table = Table::default();
-    for layout in [SINGLE, FLEET] {
+    for layout in [SINGLE, fleet()] {
         table.row(&format!("Sidecar killed every 47 s, {}", layout.name), |seed| {
             let restart = |at| [(at, Fault::SidecarStops), (at + SECOND, Fault::SidecarStarts)];
             let faults: Vec<_> = (0..12).flat_map(|nth| restart(nth * 47 * SECOND + seed * 490)).collect();
@@ -78,9 +78,9 @@ fn a_restarted_sidecar_forgets_nothing() {
 #[test]
 fn a_dead_proxys_leases_come_back() {
     let mut table = Table::default();
-    table.row("A proxy dies holding leases, 8 proxies", |seed| {
+    table.row(&format!("A proxy dies holding leases, {}", fleet().name), |seed| {
         let death = 30 * SECOND + seed * 330;
-        let scenario = Scenario::new(seed, FLEET, &[QUOTA]).faults([(death, Fault::ProxyDies(0))]);
+        let scenario = Scenario::new(seed, fleet(), &[QUOTA]).faults([(death, Fault::ProxyDies(0))]);
         let arrivals = scenario.arrivals(offering(QUOTA / 2), 0..death);
         // A run ends a second after its length.
         let log = scenario.lasting(death + 64 * SECOND).sending("a", arrivals).run();
@@ -106,19 +106,33 @@ fn dead_workers_strand_nothing() {
     table.check();
 }
 
+/// By how much, in percent, the busiest minute since `from` passes the quota when two proxies are cut off.
+fn overshoot_in_partition(seed: u64, from: u64, more_faults: &[(u64, Fault)]) -> f64 {
+    let cut = |proxy| [(2 * MINUTE, Fault::CutOff(proxy)), (7 * MINUTE, Fault::Reconnected(proxy))];
+    let mut scenario = saturated(seed, fleet(), 9).faults([&cut(3), &cut(4), more_faults].concat());
+    scenario.accounts.iter_mut().for_each(|(_, rules)| *rules = Rules::default());
+    let log = scenario.run();
+    let minute_from = |second| log.served(second * SECOND..second * SECOND + MINUTE).map(Offer::tokens).sum::<u64>();
+    let peak = (from / SECOND..8 * 60).map(minute_from).max().unwrap();
+    100.0 * peak as f64 / QUOTA as f64 - 100.0
+}
+
 /// The proxy that is cut off takes its equal part, which the sidecar may hand out too.
 #[test]
 fn a_partial_partition_overshoots_by_at_most_the_lost_proxies_parts() {
     let mut table = Table::default();
-    table.row("2 of 8 proxies cut off for 5 minutes", |seed| {
-        let cut = |proxy| [(2 * MINUTE, Fault::CutOff(proxy)), (7 * MINUTE, Fault::Reconnected(proxy))];
-        let mut scenario = saturated(seed, FLEET, 9).faults([cut(3), cut(4)].concat());
-        scenario.accounts.iter_mut().for_each(|(_, rules)| *rules = Rules::default());
-        let log = scenario.run();
-        let minute_from =
-            |second| log.served(second * SECOND..second * SECOND + MINUTE).map(Offer::tokens).sum::<u64>();
-        let peak = (0..8 * 60).map(minute_from).max().unwrap();
-        [at_most("peak above the quota, %", 100.0 * peak as f64 / QUOTA as f64 - 100.0, 25.0)]
+    table.row(&format!("2 of {} cut off for 5 minutes", fleet().name), |seed| {
+        [at_most("peak above the quota, %", overshoot_in_partition(seed, 0, &[]), 200.0 / fleet().proxies as f64)]
+    });
+    table.check();
+}
+
+#[test]
+fn a_sidecar_without_its_store_leaves_lost_proxies_their_parts() {
+    let mut table = Table::default();
+    table.row(&format!("2 of {} cut off from a sidecar without its store", fleet().name), |seed| {
+        let overshoot = overshoot_in_partition(seed, 3 * MINUTE, &[(MINUTE, Fault::SidecarLosesStore)]);
+        [at_most("peak above the quota after a window, %", overshoot, 0.0)]
     });
     table.check();
 }

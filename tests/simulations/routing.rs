@@ -5,12 +5,12 @@ use sluice_simulator::account::{Acceleration, PromptCache};
 use sluice_simulator::workload::{Arrival, Workload};
 
 use crate::figures::{Table, at_least, at_most};
-use crate::scenario::{ALONE, FLEET, MINUTE, QUOTA, SINGLE, Scenario, offering, tpm};
+use crate::scenario::{ALONE, MINUTE, QUOTA, SINGLE, Scenario, fleet, offering, tpm};
 
 #[test]
 fn affinity_raises_cache_hits() {
     let mut table = Table::default();
-    for layout in [ALONE, FLEET] {
+    for layout in [ALONE, fleet()] {
         let hits = |seed, affinity| {
             let scenario = Scenario::new(seed, layout, &[1_000_000; 4]).lasting(5 * MINUTE);
             let mut scenario = Scenario { affinity, conversations: Some(100), ..scenario };
@@ -30,7 +30,7 @@ fn affinity_raises_cache_hits() {
 #[test]
 fn a_ramp_keeps_a_cold_start_within_an_acceleration_limit() {
     let mut table = Table::default();
-    for layout in [ALONE, SINGLE, FLEET] {
+    for layout in [ALONE, SINGLE, fleet()] {
         table.row(&format!("Cold start against an acceleration limit, {}", layout.name), |seed| {
             let mut scenario = Scenario::new(seed, layout, &[QUOTA]).lasting(12 * MINUTE);
             let (fields, rules) = &mut scenario.accounts[0];
@@ -47,10 +47,10 @@ fn a_ramp_keeps_a_cold_start_within_an_acceleration_limit() {
 #[test]
 fn a_rollout_onto_a_failing_target_pauses_by_itself() {
     let mut table = Table::default();
-    table.row("Rollout onto a target that refuses all, 8 proxies", |seed| {
+    table.row(&format!("Rollout onto a target that refuses all, {}", fleet().name), |seed| {
         let rollout = "rollout: {to: p/new, over: 10m}";
         let policy = format!("tenants: {{a: {{}}}}\nprofiles: {{m: {{targets: p/m, {rollout}}}}}");
-        let mut scenario = Scenario::new(seed, FLEET, &[10 * QUOTA]).lasting(3 * MINUTE).policy(policy);
+        let mut scenario = Scenario::new(seed, fleet(), &[10 * QUOTA]).lasting(3 * MINUTE).policy(policy);
         scenario.accounts.push(("models: {new: {}}".into(), tpm(0)));
         let log = scenario.flow("a", offering(3 * QUOTA)).run();
         let rollout = &log.status.as_ref().unwrap().rollouts[0];

@@ -22,14 +22,20 @@ pub struct Layout {
 
 pub const ALONE: Layout = Layout { name: "no sidecar", proxies: 1, workers: 4, sidecar: false };
 pub const SINGLE: Layout = Layout { name: "1 proxy", proxies: 1, workers: 2, sidecar: true };
-pub const FLEET: Layout = Layout { name: "8 proxies", proxies: 8, workers: 1, sidecar: true };
 pub const LARGE_FLEET: Layout = Layout { name: "100 proxies", proxies: 100, workers: 1, sidecar: true };
+
+/// Eight proxies, or as many as `SLUICE_PROXIES` says.
+pub fn fleet() -> Layout {
+    let proxies = std::env::var("SLUICE_PROXIES").map_or(8, |count| count.parse().expect("SLUICE_PROXIES"));
+    Layout { name: format!("{proxies} proxies").leak(), proxies, workers: 1, sidecar: true }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// It loses what it has not stored, which is up to half a second of changes.
     SidecarStops,
     SidecarStarts,
+    SidecarLosesStore,
     ProxyDies(usize),
     /// The first worker of this proxy is replaced by a new one.
     WorkerDies(usize),

@@ -4,9 +4,8 @@ use sluice_simulator::account::{Limits, Rules};
 use sluice_simulator::workload::{Arrival, Workload};
 
 use crate::figures::{Table, at_least, at_most};
-use crate::scenario::{ALONE, FLEET, Layout, MINUTE, QUOTA, SECOND, SINGLE, Scenario, THREE_ACCOUNTS, offering};
+use crate::scenario::{ALONE, Layout, MINUTE, QUOTA, SECOND, SINGLE, Scenario, THREE_ACCOUNTS, fleet, offering};
 
-const LAYOUTS: [Layout; 3] = [ALONE, SINGLE, FLEET];
 /// With no shares, an idle quota goes to whoever comes first. Weights are judged after that.
 const FIRST_COME: u64 = MINUTE;
 const OWNER_AND_BATCH: &str = "tenants: {a: {share: 30%}, b: {class: batch}}";
@@ -30,7 +29,7 @@ fn some_moment(seed: u64, before: u64) -> u64 {
 #[test]
 fn an_idle_share_is_lent() {
     let mut table = Table::default();
-    for layout in LAYOUTS {
+    for layout in [ALONE, SINGLE, fleet()] {
         table.row(&format!("Owner idle, {}", layout.name), |seed| {
             let log = flood(seed, layout, &[QUOTA], OWNER_AND_BATCH).run();
             [log.few_429s(), at_least("used, %", log.used(QUOTA), 89.0)]
@@ -41,7 +40,7 @@ fn an_idle_share_is_lent() {
 
 fn owner_wakes(accounts: &[u64], prompt: f64, target: f64) {
     let (mut table, quota) = (Table::default(), accounts.iter().sum());
-    for layout in [ALONE, FLEET] {
+    for layout in [ALONE, fleet()] {
         let name =
             format!("Owner wakes, {}k TPM on {}, prompts of {prompt}, {}", quota / 1000, accounts.len(), layout.name);
         table.row(&name, |seed| {
@@ -82,7 +81,7 @@ fn an_owner_with_large_prompts_gets_its_share_of_a_large_quota_back() {
 #[test]
 fn another_owners_cold_burst_leaves_a_share_free() {
     let mut table = Table::default();
-    for layout in LAYOUTS {
+    for layout in [ALONE, SINGLE, fleet()] {
         table.row(&format!("Owner wakes in the first minute of a flood that owns 70%, {}", layout.name), |seed| {
             let scenario = flood(seed, layout, &[QUOTA], "tenants: {a: {share: 30%}, b: {share: 70%, class: batch}}");
             let log = scenario.flow_from(some_moment(seed, MINUTE), "a", modest(QUOTA, 1500.0)).run();
@@ -101,7 +100,7 @@ fn greedy(scenario: Scenario, prefix: &str, weights: &[f64], claim: impl Fn(f64)
 
 fn ten_tenants(name: &str, from: u64, claim: impl Fn(f64) -> String) {
     let (mut table, weights) = (Table::default(), [2.0, 3.0, 5.0, 6.0, 8.0, 10.0, 12.0, 15.0, 18.0, 21.0]);
-    for layout in [ALONE, FLEET] {
+    for layout in [ALONE, fleet()] {
         table.row(&format!("Ten greedy tenants {name}, {}", layout.name), |seed| {
             let (scenario, tenants) = greedy(Scenario::new(seed, layout, &[QUOTA]), "", &weights, &claim);
             let log = scenario.policy(format!("tenants: {{{tenants}}}")).run();
@@ -146,7 +145,7 @@ fn greedy_teams_get_their_parts_of_their_tenants_share() {
 #[test]
 fn a_lone_tenants_cold_burst_goes_at_once() {
     let mut table = Table::default();
-    for layout in LAYOUTS {
+    for layout in [ALONE, SINGLE, fleet()] {
         table.row(&format!("Cold burst of half a minute's quota, {}", layout.name), |seed| {
             let scenario = Scenario::new(seed, layout, &[QUOTA]).lasting(SECOND);
             let burst = scenario.arrivals(offering(QUOTA), 0..30 * SECOND).map(|it| Arrival { at_ms: 0, ..it });
@@ -190,7 +189,9 @@ fn a_flood_leaves_an_owner_its_share_of_a_daily_limit() {
             let rules = Rules { limits: Limits { tpd: Some(TPD), ..Limits::default() }, ..Rules::default() };
             let mut scenario = Scenario::new(seed, layout, &[]).lasting(10 * MINUTE).policy(OWNER_AND_BATCH);
             scenario.accounts.push((format!("models: {{m: {{tpd: {TPD}}}}}"), rules));
-            let log = scenario.flow("b", offering(TPD / 2)).flow_from(5 * MINUTE, "a", offering(TPD / 5)).run();
+            // By then the day has begun on every clock.
+            let log =
+                scenario.flow_from(MINUTE, "b", offering(TPD / 2)).flow_from(5 * MINUTE, "a", offering(TPD / 5)).run();
             let part = |flow| 100.0 * log.tokens_of(flow, 0) / TPD as f64;
             [log.few_429s(), at_least("flood's part, %", part(0), 66.5), at_least("owner's part, %", part(1), 28.5)]
         });

@@ -2,7 +2,8 @@
 //!
 //! Tiers are tried in order. Within one, a target that is due for a probe gets the request; then the home of its
 //! conversation, while that has headroom; then the best `headroom × health × latency`. When even the best is nearly
-//! full, the fullest that fits is taken instead, which keeps the gaps in one place for a large request.
+//! full, or a proxy has only its part of each limit, the fullest that fits is taken instead, which keeps the gaps in
+//! one place for a large request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -179,7 +180,7 @@ impl<L: Ledger> Search<'_, L> {
                 break;
             }
         }
-        pick(&fitting, request.demand.seed)
+        pick(&fitting, self.cx.allowance.is_split(), request.demand.seed)
     }
 
     fn prospect(&mut self, index: u32, target: &Target, ahead_at_provider: Amounts) -> Prospect {
@@ -247,13 +248,13 @@ fn unit(seed: u64) -> f64 {
     fastrand::Rng::with_seed(seed).f64()
 }
 
-fn pick(fitting: &[(u32, &Target, Room)], seed: u64) -> Option<u32> {
+fn pick(fitting: &[(u32, &Target, Room)], is_cramped: bool, seed: u64) -> Option<u32> {
     let score = |room: &Room| (1.0 - room.fill) * room.merit;
     let best = |value: &dyn Fn(&Room) -> f64| {
         // The first of equals wins, and the search began at a random one.
         fitting.iter().rev().max_by(|a, b| value(&a.2).total_cmp(&value(&b.2))).map(|(index, ..)| *index)
     };
-    if fitting.iter().all(|(.., room)| room.fill > TIGHT) {
+    if is_cramped || fitting.iter().all(|(.., room)| room.fill > TIGHT) {
         return best(&|room| room.fill);
     }
     let weights = || fitting.iter().filter_map(|(index, target, room)| Some((*index, target.weight? * score(room))));

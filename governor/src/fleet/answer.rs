@@ -7,7 +7,6 @@ use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashSet;
 
-use super::authority::context;
 use super::books::Page;
 use super::leasing::{Terms, review};
 use super::{Authority, Report, Synced};
@@ -121,7 +120,7 @@ impl Authority {
     /// Adds what the proxy must hear of one scope. Says whether the scope stays in its rotation.
     fn review_scope(&mut self, scope: &Scope, proxy: Holder, is_small: bool, synced: &mut Synced) -> bool {
         let (key, now) = (&scope.key, synced.now);
-        let is_contended = self.is_contended(key, now);
+        let (cx, is_contended) = (self.granting(now), self.is_contended(key, now));
         if is_contended {
             synced.next_report_in = CONTENDED_INTERVAL;
         }
@@ -135,7 +134,7 @@ impl Authority {
             synced.polls.push(key.clone());
         }
         let terms = Terms { proxy, proxies: synced.proxies.into(), withheld: is_contended || is_unused };
-        if let Some(lease) = review(book, record, scope, terms, &context(now)) {
+        if let Some(lease) = review(book, record, scope, terms, &cx) {
             synced.leases.push(lease);
             self.unstored.insert(key.clone());
         }

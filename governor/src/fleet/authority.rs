@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::Rotation;
 use super::books::Book;
+use super::isolation::Isolation;
 use super::rollouts::Rollouts;
 use super::tickets::Tickets;
 use super::versions::Versions;
@@ -34,8 +35,11 @@ pub(super) struct Proxy {
     /// It has reported everything since this sidecar started, and since it was last silent.
     #[serde(skip)]
     pub joined: bool,
+    /// The numbers of its last report that was taken in, and of the last that came at all.
     #[serde(skip)]
     sequence: u64,
+    #[serde(skip)]
+    pub seen: u64,
     #[serde(skip)]
     pub rotation: Rotation,
     /// Grants that it has not named in time, perhaps because the worker that got them died. Their scopes are polled,
@@ -66,6 +70,7 @@ pub struct Authority {
     pub(super) unstored: HashSet<Key>,
     pub(super) unstored_proxies: BTreeSet<Holder>,
     pub(super) swept_at: Time,
+    pub(super) isolation: Option<Isolation>,
     started_at: Time,
     /// Some proxy has reported counts that the store did not know of, so others may yet do the same.
     expects_strangers: bool,
@@ -73,12 +78,17 @@ pub struct Authority {
 }
 
 pub(super) fn context(now: Time) -> Context<'static> {
-    Context { now, allowance: Allowance::Whole, holder: 0, living: &NOBODY_LOST, defers_charges: true }
+    Context { now, allowance: Allowance::Whole, holder: 0, living: &NOBODY_LOST, defers_charges: true, ceded: 0.0 }
 }
 
 impl Authority {
     pub fn new(now: Time) -> Authority {
         Authority { started_at: now, swept_at: now, tickets: Tickets::new(now), ..Authority::default() }
+    }
+
+    /// The circumstances in which it hands anything out.
+    pub(super) fn granting(&self, now: Time) -> Context<'static> {
+        Context { ceded: self.ceded(), ..context(now) }
     }
 
     /// Makes a version of the policy known.
@@ -176,6 +186,7 @@ impl Authority {
     }
 
     pub fn sync(&mut self, report: Report, now: Time) -> Reply {
+        self.look_for_rival(&report);
         let Some(policy) = self.versions.use_version(report.policy.digest, now) else { return Reply::UnknownPolicy };
         let known = self.proxies.get(&report.proxy);
         let in_step = match report.extent {
@@ -194,6 +205,8 @@ impl Authority {
         let mut proxy = self.proxies.remove(&report.proxy).unwrap_or_default();
         (proxy.heard_at, proxy.sequence, proxy.policy) = (now, report.sequence, report.policy.digest);
         if report.extent == Extent::Everything {
+            self.isolation.iter_mut().for_each(|isolation| _ = isolation.lost.remove(&report.proxy));
+            proxy.seen = report.sequence;
             (proxy.joined, proxy.silent) = (true, false);
             self.unstored_proxies.insert(report.proxy);
             proxy.rotation = self.first_rotation(report.proxy, &policy);
@@ -252,6 +265,7 @@ impl Authority {
     }
 
     fn write_off(&mut self, id: Holder, now: Time) {
+        self.isolation.iter_mut().for_each(|isolation| _ = isolation.lost.insert(id));
         self.tickets.forget(id);
         let is_exposed = |record: &Record| record.gauges.iter().any(|gauge| gauge.held_by(id) > 0);
         let keys: Vec<Key> = self.ledger.records.iter().filter(|it| is_exposed(it.1)).map(|it| it.0.clone()).collect();

@@ -7,6 +7,7 @@
 mod answer;
 mod authority;
 mod books;
+mod isolation;
 mod leasing;
 mod messages;
 mod persistence;

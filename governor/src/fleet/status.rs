@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Authority;
-use super::authority::{Proxy, context};
+use super::authority::Proxy;
 use crate::ledger::{BenchedKey, Cooldown, Gauge};
 use crate::policy::{Key, Level, Scope};
 use crate::{Meter, Span, Time};
@@ -133,7 +133,7 @@ impl Authority {
     }
 
     fn scope_status(&mut self, scope: &Scope, labels: BTreeMap<String, String>, now: Time) -> ScopeStatus {
-        let cx = context(now);
+        let cx = self.granting(now);
         let contended = self.is_contended(&scope.key, now);
         let (book, record) = self.open(scope, now);
         let limit = |gauge: &Gauge| {

@@ -89,7 +89,8 @@ impl Authority {
     }
 
     fn submit(&mut self, call: u64, request: Request, shadow: bool, may_recall: bool, now: Time) -> Option<Verdict> {
-        let admission = self.tickets.queue.submit(&mut self.ledger, call, request, shadow, &context(now))?;
+        let cx = self.granting(now);
+        let admission = self.tickets.queue.submit(&mut self.ledger, call, request, shadow, &cx)?;
         self.conclude(call, admission, may_recall, now)
     }
 
@@ -171,8 +172,8 @@ impl Authority {
             self.resubmit_queued(now, &mut verdicts);
         }
         self.resubmit_recalling(now, &mut verdicts);
-        let mut decided = Vec::new();
-        self.tickets.queue.tick(&mut self.ledger, &context(now), &mut decided);
+        let (cx, mut decided) = (self.granting(now), Vec::new());
+        self.tickets.queue.tick(&mut self.ledger, &cx, &mut decided);
         for (call, admission) in decided {
             verdicts.extend(self.conclude(call, admission, false, now).map(|verdict| (call, verdict)));
         }

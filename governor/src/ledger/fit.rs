@@ -126,6 +126,8 @@ impl Record {
                 let claim = Claim { reserve, ..Claim::new(id, window, want, waiter.is_some()) };
                 let wait = match id.period {
                     Period::InFlight => self.wait_for_slot(&claim, cx.now),
+                    // Alone it would go on an empty window, but so would its like on every other proxy.
+                    _ if cx.allowance.is_split() && claim.amount > claim.window.limit => Some(claim.too_narrow(cx.now)),
                     _ => claim.wait_for_room(cx.now),
                 };
                 (fill, obstacle) = (fill.max(claim.fill()), join(obstacle, wait));
@@ -186,12 +188,16 @@ impl<'a> Claim<'a> {
         if has_room { Limiter::Reserved(self.id) } else { Limiter::Limit(self.id) }
     }
 
+    /// This proxy's part of the limit cannot hold it, but the sidecar may be back at any moment.
+    fn too_narrow(&self, now: Time) -> Obstacle {
+        Obstacle { limiter: self.limiter(false), soonest: now, surely: self.window.horizon }
+    }
+
     /// When it will fit, unless it fits now and need not yield to anybody.
     fn wait_for_room(&self, now: Time) -> Option<Obstacle> {
         let Claim { ref window, amount, ahead, reserve, .. } = *self;
         if window.limit == 0 {
-            // This proxy's part of a small limit; the sidecar may be back at any moment.
-            return Some(Obstacle { limiter: self.limiter(false), soonest: now, surely: window.horizon });
+            return Some(self.too_narrow(now));
         }
         let alone = window.ready(amount, window.held, reserve, now);
         let must_queue = ahead > 0 && (alone > now || self.yields);

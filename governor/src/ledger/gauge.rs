@@ -151,7 +151,7 @@ impl Gauge {
         let limit = match cx.allowance {
             // The parts of all ranks add up to the limit exactly.
             Allowance::Part { rank, of } => limit.saturating_add(rank) / of.max(1),
-            _ => limit,
+            _ => limit.saturating_sub((limit as f64 * cx.ceded).ceil() as u64),
         };
         let (length, horizon) = (self.id.period.length(), scope.expiry(self.id.period, cx.now));
         Window { limit, length, horizon, slots, held: self.held() }

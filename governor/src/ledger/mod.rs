@@ -44,6 +44,13 @@ pub enum Allowance {
     Nothing,
 }
 
+impl Allowance {
+    /// Whether other proxies spend the rest of each limit, unseen.
+    pub fn is_split(self) -> bool {
+        matches!(self, Allowance::Part { of: 2.., .. })
+    }
+}
+
 /// Which holders have stopped. They are numbered in the order in which they started.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Living {
@@ -69,6 +76,8 @@ pub struct Context<'a> {
     pub living: &'a Living,
     /// Hold what would be charged. The sidecar does, until the proxy reports the charge itself.
     pub defers_charges: bool,
+    /// The part of every limit that another sidecar may be handing out.
+    pub ceded: f64,
 }
 
 /// Whether a change to a record must be stored. Tidying alone need not be.

@@ -75,6 +75,7 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
+    /// Whether the sidecar made a grant without knowing something that is known here.
     fn is_outdated(&mut self, request: &Request, grant: &Grant, now: Time) -> bool {
         if self.allowance(now) != Allowance::Leased || self.link.is_catching_up {
             return true;

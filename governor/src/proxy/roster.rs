@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::waiting::Crowd;
 use super::{SharedData, SharedLedger};
-use crate::ledger::{Holder, Living, Step};
+use crate::ledger::{Allowance, Context, Holder, Living, Step};
 use crate::{Span, Time};
 
 const KEY: &str = "roster";
@@ -26,7 +26,7 @@ struct Roster {
 /// One worker's place in the roster, and its last sight of the others.
 pub(super) struct Member {
     pub holder: Holder,
-    pub living: Living,
+    living: Living,
     beat_at: Time,
     published: Crowds,
 }
@@ -39,6 +39,10 @@ impl Member {
             Step::Write(roster.next - 1)
         });
         Member { holder, living: Living::default(), beat_at: Time::default(), published: Crowds::new() }
+    }
+
+    pub fn context(&self, now: Time, allowance: Allowance) -> Context<'_> {
+        Context { now, allowance, holder: self.holder, living: &self.living, defers_charges: false, ceded: 0.0 }
     }
 
     /// Says whether a heartbeat was due.

@@ -125,9 +125,7 @@ impl<S: SharedData> Worker<S> {
     fn parts(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>, &mut Queue) {
         let allowance = self.allowance(now);
         self.shared.now = now;
-        let cx =
-            Context { now, allowance, holder: self.member.holder, living: &self.member.living, defers_charges: false };
-        (cx, &mut self.shared, &mut self.queue)
+        (self.member.context(now, allowance), &mut self.shared, &mut self.queue)
     }
 
     pub(super) fn circumstances(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>) {
@@ -239,7 +237,6 @@ impl<S: SharedData> Worker<S> {
         }
     }
 
-    /// Whether the sidecar made a grant without knowing something that is known here.
     /// The sidecar's reply to a report; `None` if the call failed.
     pub fn synced(&mut self, reply: Option<Reply>, now: Time) {
         self.post();
@@ -268,13 +265,7 @@ impl<S: SharedData> Worker<S> {
         self.post();
         if self.policy.sidecar().is_some() {
             let allowance = self.allowance(now);
-            let cx = Context {
-                now,
-                allowance,
-                holder: self.member.holder,
-                living: &self.member.living,
-                defers_charges: false,
-            };
+            let cx = self.member.context(now, allowance);
             self.actions
                 .extend(self.reporter.poll(&mut self.shared, &self.link, &self.policy, &cx).map(Action::Report));
         }

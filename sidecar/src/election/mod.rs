@@ -3,7 +3,7 @@
 //! The active one holds a lease in the store, and its writes are fenced by the lease's epoch. A standby takes over
 //! when the lease has run out *and* the holder has stopped answering it. So the holder can go on through an outage of
 //! the store for as long as all standbys follow it (see [`tenure`]). If one does not, the holder stops serving, and
-//! proxies keep to their safe parts.
+//! proxies keep to their safe parts. Of a newcomer that has taken over, it learns through the proxies.
 
 mod peers;
 mod tenure;
@@ -141,7 +141,12 @@ impl Candidate {
         let shared = &self.handle.0;
         loop {
             sleep(BEAT).await;
-            match self.claim(Intent::Renew { epoch }).await? {
+            let claim = self.claim(Intent::Renew { epoch }).await?;
+            let has_rival = shared.term.lock().as_mut().is_some_and(|term| {
+                term.authority.set_isolated(claim.is_none() && !shared.store.is_local());
+                term.authority.has_rival()
+            });
+            match claim {
                 Some(Claim::Lost(_)) => return Ok(()),
                 Some(Claim::Won { now, restored, .. }) => {
                     // A monotonic clock stands still while its machine sleeps.
@@ -153,6 +158,7 @@ impl Candidate {
                         shared.write_now.notify_one();
                     }
                 }
+                None if has_rival => shared.tenure.lock().yield_to_rival(),
                 None => shared.tenure.lock().store_failed(shared.clock.uptime()),
             }
         }

@@ -54,6 +54,11 @@ impl Tenure {
         self.until = self.until.max(lease_from(vouched));
     }
 
+    /// It stops at once, until the store says who is active.
+    pub fn yield_to_rival(&mut self) {
+        self.until = Span::ZERO;
+    }
+
     pub fn retire(&mut self) {
         self.retired = true;
     }

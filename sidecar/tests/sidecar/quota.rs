@@ -186,3 +186,22 @@ async fn the_largest_policy_fits_beside_ten_thousand_scopes() {
     large.policy.json = Some(" ".repeat(MAX_MESSAGE_BYTES).into());
     assert_eq!(sync(&sidecar, &large).await.unwrap_err().code(), Code::OutOfRange);
 }
+
+#[tokio::test]
+async fn without_the_store_it_stops_serving_when_another_sidecar_has_answered_its_proxy() {
+    let mut backing = Backing::redis().await;
+    let sidecar = active(&backing).await;
+    synced(&sidecar, report(0, Vec::new())).await;
+    backing.servers[0].kill();
+    eventually(async || sidecar.handle.health().store_error.is_some()).await;
+
+    // Reports that were merely lost are followed by a hello.
+    assert_eq!(sync(&sidecar, &Report { extent: Extent::Hello, ..report(500, vec![]) }).await.unwrap(), Reply::Rejoin);
+    synced(&sidecar, report(500, Vec::new())).await;
+    assert!(!sidecar.handle.with_authority(|authority, _| authority.has_rival()).unwrap());
+
+    sync(&sidecar, &Report { extent: Extent::Changes, ..report(1000, Vec::new()) }).await.unwrap();
+    eventually(async || !says_it_serves(&sidecar).await).await;
+    backing.servers[0].revive().await;
+    eventually(async || says_it_serves(&sidecar).await).await;
+}

@@ -129,7 +129,7 @@ impl World {
     fn entrance(&mut self) -> Place {
         let count = self.proxies.len();
         let busy = (self.elapsed() / (45 * SECOND)) as usize;
-        let first = if self.rng.f64() < 0.8 { busy } else { self.rng.usize(..count) };
+        let first = if self.rng.f64() < 0.8 { busy } else { busy + self.rng.usize(1..count.max(2)) };
         let proxy = (first..first + count).map(|it| it % count).find(|it| self.proxies[*it].is_alive()).unwrap();
         self.proxies[proxy].place(proxy, self.rng.usize(..self.scenario.layout.workers))
     }
@@ -138,6 +138,7 @@ impl World {
         match fault {
             Fault::SidecarStops => self.stop_sidecar(),
             Fault::SidecarStarts => self.sidecar.restart(self.now),
+            Fault::SidecarLosesStore => self.sidecar.isolate(),
             Fault::ProxyDies(proxy) => self.proxies[proxy].die(),
             Fault::WorkerDies(proxy) => self.proxies[proxy].replace_worker(&self.policy, &mut self.rng, self.now),
             Fault::CutOff(proxy) => self.proxies[proxy].is_cut_off = true,

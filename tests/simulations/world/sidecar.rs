@@ -34,6 +34,10 @@ impl Sidecar {
         self.authority = Some(Authority::restore(self.store.clone(), now).unwrap());
     }
 
+    pub fn isolate(&mut self) {
+        self.authority.as_mut().unwrap().set_isolated(true);
+    }
+
     pub fn status(&mut self, now: Time) -> Option<Status> {
         Some(self.authority.as_mut()?.status(now))
     }

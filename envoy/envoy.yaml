@@ -34,7 +34,6 @@ static_resources:
             name: sluice_gateway
             virtual_hosts:
             - name: sluice_gateway
-              include_request_attempt_count: true
               domains:
               - "*"
               routes:

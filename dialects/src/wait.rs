@@ -90,11 +90,20 @@ pub(crate) fn rfc3339(time: Time) -> String {
 
 /// As OpenAI writes it: `120ms`, `8.64s`, `6m0s`.
 pub(crate) fn go_duration(span: Span) -> String {
-    let (hours, minutes, seconds) = (span.0 / 3_600_000, span.0 / 60_000 % 60, (span.0 % 60_000) as f64 / 1e3);
-    match span.0 {
-        1..1000 => format!("{}ms", span.0),
-        0 | 1000..60_000 => format!("{seconds}s"),
-        60_000..3_600_000 => format!("{minutes}m{seconds}s"),
-        _ => format!("{hours}h{minutes}m{seconds}s"),
+    // Every reply has two of these, and `format!` would cost more than all its other headers.
+    let (mut text, mut digits) = (String::with_capacity(16), itoa::Buffer::new());
+    if (1..1000).contains(&span.0) {
+        return text + digits.format(span.0) + "ms";
+    }
+    if span >= Span::HOUR {
+        text = text + digits.format(span.0 / 3_600_000) + "h";
+    }
+    if span >= Span::MINUTE {
+        text = text + digits.format(span.0 / 60_000 % 60) + "m";
+    }
+    text += digits.format(span.0 / 1000 % 60);
+    match digits.format(1000 + span.0 % 1000).trim_end_matches('0').strip_prefix('1') {
+        None | Some("") => text + "s",
+        Some(fraction) => text + "." + fraction + "s",
     }
 }

@@ -32,7 +32,7 @@ impl Trail {
     }
 
     pub fn trace_id(&self) -> String {
-        format!("{:016x}", self.trace)
+        hex::encode(self.trace.to_be_bytes())
     }
 }
 

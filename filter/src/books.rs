@@ -235,7 +235,9 @@ impl Filter<'_> {
     }
 
     fn enter_row(&mut self, exchange: &Exchange, row: Row<'_>, note: Option<String>) {
-        row.log(exchange, row.labels.decision.name());
+        if self.core.is_logged {
+            row.log(exchange, row.labels.decision.name());
+        }
         if let Some(message) = note.filter(|_| self.core.sidecar.is_some()) {
             self.vm.tally.note(row.note(exchange, message));
         }

@@ -35,7 +35,7 @@ fn rewrite_body(waiting: &Waiting, target: &Target) -> Option<Body> {
     Some(Body { len, hide_usage: edits.hide_usage })
 }
 
-/// Replaces all headers: of the caller's, only those on an allow-list go on.
+/// Of the caller's headers, only those on an allow-list go on.
 fn rewrite_headers(waiting: &Waiting, target: &Target, key: Option<&String>, body_len: usize) -> bool {
     let (account, call) = (&target.model.account, &waiting.outline.call);
     let endpoint = &account.endpoint;
@@ -58,10 +58,7 @@ fn rewrite_headers(waiting: &Waiting, target: &Target, key: Option<&String>, bod
         pair("accept-encoding", "identity"),
     ]);
     list.extend(bearer.as_ref().or(key).map(|value| pair(key_header, value)));
-    let is_forwarded =
-        |name: &[u8]| forwards_request_header(name) && name != b"content-type" && name != key_header.as_bytes();
-    list.extend(waiting.headers.list().into_iter().filter(|(name, _)| is_forwarded(name)));
-    host::set_pairs(MapType::HttpRequestHeaders, &headers::encode(&list))
+    headers::edit(MapType::HttpRequestHeaders, &waiting.headers.list(), forwards_request_header, &list)
 }
 
 impl Filter<'_> {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use sluice_dialects::Family;
 use sluice_governor::proxy::{Action, Forecasts, Worker};
 use sluice_governor::usage::Tally;
+use sluice_governor::wiring::UNLOGGED;
 use sluice_governor::{Kind, Policy, Span, Time};
 use sluice_tokens::Counter;
 
@@ -69,6 +70,7 @@ pub struct Core {
     pub sidecar: Option<Sidecar>,
     /// A body has reached the filter while it held the headers, so Envoy is wired as it must be.
     pub is_wired: bool,
+    pub is_logged: bool,
     /// The time of the last tick: exact enough for the age of a stream's last chunk, and free.
     pub ticked_at: Time,
     round_at: Time,
@@ -87,7 +89,17 @@ impl Core {
         let sidecar = policy.sidecar().map(Sidecar::new).transpose()?;
         let now = host::now();
         let worker = Worker::new(Arc::new(policy), host::Shared, random(), now);
-        Ok(Core { worker, secrets, sidecar, is_wired: false, ticked_at: now, round_at: now, quiet_rounds: 0 })
+        let is_logged = host::text_property(&["plugin_root_id"]).is_none_or(|id| id != UNLOGGED);
+        Ok(Core {
+            worker,
+            secrets,
+            sidecar,
+            is_wired: false,
+            is_logged,
+            ticked_at: now,
+            round_at: now,
+            quiet_rounds: 0,
+        })
     }
 }
 

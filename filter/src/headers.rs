@@ -1,9 +1,12 @@
-//! Header maps in proxy-wasm's layout, read and written whole: one host call each, and no copy for each header.
+//! Header maps in proxy-wasm's layout, read whole: one host call, and no copy for each header.
 //!
 //! The layout is a count, then the two lengths of each pair, then each name and value with a zero byte after it.
 
+use proxy_wasm::types::MapType;
 use sluice_dialects::Header;
 use smallvec::SmallVec;
+
+use crate::host;
 
 pub type List<'a> = SmallVec<[Header<'a>; 32]>;
 
@@ -35,6 +38,24 @@ pub fn text<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a str> {
 
 pub fn pair<'a>(name: &'a str, value: &'a str) -> Header<'a> {
     (name.as_bytes(), value.as_bytes())
+}
+
+/// Leaves in a map the `own` headers and those of its `present` ones that are kept. Says whether the host allowed it.
+///
+/// Only what differs is touched, since Envoy would copy every header twice to replace the map.
+pub fn edit(map: MapType, present: &[Header<'_>], is_kept: impl Fn(&[u8]) -> bool, own: &[Header<'_>]) -> bool {
+    let is_dropped = |name: &[u8]| !is_kept(name) && own.iter().all(|(own, _)| !same(own, name));
+    let is_present = |(name, value): &Header<'_>| {
+        let mut values = present.iter().filter(|(known, _)| same(known, name));
+        values.next().is_some_and(|(_, known)| same(known, value)) && values.next().is_none()
+    };
+    present.iter().all(|(name, _)| !is_dropped(name) || host::remove_header(map, name))
+        && own.iter().all(|header| is_present(header) || host::set_header(map, header.0, header.1))
+}
+
+/// Comparing slices in wasm goes byte by byte, and the names of headers tend to differ at their ends.
+fn same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.last() == other.last() && one == other
 }
 
 pub fn encode(headers: &[Header<'_>]) -> Vec<u8> {

@@ -31,6 +31,14 @@ unsafe extern "C" {
     fn proxy_set_buffer_bytes(buffer: BufferType, start: usize, len: usize, data: *const u8, data_len: usize) -> u32;
     fn proxy_get_header_map_pairs(map: MapType, out: *mut *mut u8, out_len: *mut usize) -> u32;
     fn proxy_set_header_map_pairs(map: MapType, pairs: *const u8, pairs_len: usize) -> u32;
+    fn proxy_replace_header_map_value(
+        map: MapType,
+        name: *const u8,
+        name_len: usize,
+        value: *const u8,
+        value_len: usize,
+    ) -> u32;
+    fn proxy_remove_header_map_value(map: MapType, name: *const u8, name_len: usize) -> u32;
     fn proxy_get_property(path: *const u8, path_len: usize, out: *mut *mut u8, out_len: *mut usize) -> u32;
     fn proxy_set_property(path: *const u8, path_len: usize, value: *const u8, value_len: usize) -> u32;
     fn proxy_get_shared_data(
@@ -108,6 +116,16 @@ pub fn pairs(map: MapType) -> Vec<u8> {
 /// Says whether the host allowed it.
 pub fn set_pairs(map: MapType, pairs: &[u8]) -> bool {
     unsafe { proxy_set_header_map_pairs(map, pairs.as_ptr(), pairs.len()) == OK }
+}
+
+/// Replaces every header of that name. Says whether the host allowed it.
+pub fn set_header(map: MapType, name: &[u8], value: &[u8]) -> bool {
+    unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) == OK }
+}
+
+/// Says whether the host allowed it.
+pub fn remove_header(map: MapType, name: &[u8]) -> bool {
+    unsafe { proxy_remove_header_map_value(map, name.as_ptr(), name.len()) == OK }
 }
 
 pub fn property(path: &[&str]) -> Option<Vec<u8>> {

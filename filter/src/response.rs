@@ -93,7 +93,7 @@ impl Filter<'_> {
         });
         let mut waited = itoa::Buffer::new();
         let is_kept = |name: &[u8]| !hides_response_header(name) && (keeps_length || name != b"content-length");
-        let mut list: headers::List<'_> = provided.iter().copied().filter(|(name, _)| is_kept(name)).collect();
+        let mut list = headers::List::new();
         list.push(pair("x-sluice-decision", flight.decision().name()));
         list.push(pair("x-sluice-wait-ms", waited.format(flight.waited().0)));
         if let Some(target) = flight.target().filter(|_| self.policy().reveal_targets) {
@@ -103,7 +103,7 @@ impl Filter<'_> {
         list.extend(flight.grant.shadow.as_ref().map(|refusal| pair("x-sluice-shadow", refusal.decision.name())));
         list.extend(allowances.iter().flatten().flatten().map(|(name, value)| pair(name, value)));
         list.extend_from_slice(more);
-        host::set_pairs(MapType::HttpResponseHeaders, &headers::encode(&list));
+        headers::edit(MapType::HttpResponseHeaders, provided, is_kept, &list);
     }
 
     /// `size` is that of the chunk, or of all that is held; trailers and headers bring none.

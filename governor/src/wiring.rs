@@ -22,6 +22,8 @@ pub const READY_PATH: &str = "/sluice/ready";
 
 /// The filter state, `wasm.sluice`, that holds one JSON object for the access log.
 pub const LOG_PROPERTY: &str = "sluice";
+/// As the filter's `root_id`: nothing reads that object, so it is not made.
+pub const UNLOGGED: &str = "unlogged";
 
 /// The labels that the filter writes into metric names as `LABEL=.=VALUE;.;`.
 pub const METRIC_LABELS: [&str; 11] = [

@@ -24,6 +24,8 @@ struct Stranger {
 pub struct Exact {
     /// Where the pieces in hand end.
     ends: Vec<usize>,
+    /// The count of each, or 0 if it is not familiar.
+    counts: Vec<u8>,
     strangers: Vec<Stranger>,
     familiar: Familiar,
     merger: Merger,
@@ -34,7 +36,7 @@ impl Exact {
     /// Keeps the counts of up to `recent` pieces.
     pub fn new(recent: usize) -> Self {
         let (familiar, merger) = (Familiar::new(recent), Merger::new(recent));
-        Self { ends: Vec::new(), strangers: Vec::new(), familiar, merger, work: 0 }
+        Self { ends: Vec::new(), counts: Vec::new(), strangers: Vec::new(), familiar, merger, work: 0 }
     }
 
     /// A clock that ticks with the effort spent so far: once for a byte that needed no merging.
@@ -51,8 +53,9 @@ impl Exact {
             let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 split::first_pieces(encoding, rest, &mut self.ends);
-                let (known, strangers) = recognise(&familiar, rest, &self.ends, &mut self.strangers);
-                tokens += known + look_up(encoding, rest, strangers, &mut familiar, &mut self.merger);
+                tokens += recognise(&familiar, rest, &self.ends, &mut self.counts);
+                let strangers = strangers(&self.ends, &self.counts, &mut self.strangers);
+                tokens += look_up(encoding, rest, strangers, &mut familiar, &mut self.merger);
                 rest = self.ends.last().and_then(|&end| rest.get(end..)).unwrap_or_default();
             }
         }
@@ -60,26 +63,29 @@ impl Exact {
     }
 }
 
-/// Gives the tokens of the familiar pieces, and the other pieces.
+/// Gives the tokens of the familiar pieces.
 #[inline(never)]
-fn recognise<'a>(
-    familiar: &Table<'_>,
-    text: &[u8],
-    ends: &[usize],
-    strangers: &'a mut Vec<Stranger>,
-) -> (u64, &'a mut [Stranger]) {
-    strangers.resize(strangers.len().max(ends.len()), Stranger::default());
-    let strangers = strangers.as_mut_slice();
-    let (mut start, mut tokens, mut unknown) = (0, 0, 0);
-    // With no branch on what it finds, this loop overlaps its cache misses.
-    for &end in ends {
+fn recognise(familiar: &Table<'_>, text: &[u8], ends: &[usize], counts: &mut Vec<u8>) -> u64 {
+    counts.resize(counts.len().max(ends.len()), 0);
+    let (mut start, mut tokens) = (0, 0);
+    // No branch and no address depends on what this loop finds, so its cache misses overlap.
+    for (&end, count) in ends.iter().zip(counts) {
         let known = familiar.get(Spelling::of(text, start, end));
-        if let Some(stranger) = strangers.get_mut(unknown) {
+        (*count, start, tokens) = (known as u8, end, tokens + known);
+    }
+    tokens
+}
+
+fn strangers<'a>(ends: &[usize], counts: &[u8], room: &'a mut Vec<Stranger>) -> &'a mut [Stranger] {
+    room.resize(room.len().max(ends.len()), Stranger::default());
+    let (room, mut start, mut found) = (room.as_mut_slice(), 0, 0);
+    for (&end, &count) in ends.iter().zip(counts) {
+        if let Some(stranger) = room.get_mut(found) {
             (stranger.start, stranger.end) = (start, end);
         }
-        (start, tokens, unknown) = (end, tokens + known, unknown + usize::from(known == 0));
+        (start, found) = (end, found + usize::from(count == 0));
     }
-    (tokens, strangers.get_mut(..unknown).unwrap_or_default())
+    room.get_mut(..found).unwrap_or_default()
 }
 
 /// Counts the pieces that are one token, and gives the others to the merger.

@@ -62,6 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         module: args.module,
         ca_bundle: args.ca_bundle,
         access_log: (!args.no_access_log).then_some(args.access_log),
+        is_final: false,
     };
     let (heading, configuration) = match args.fragments {
         true => (FRAGMENTS_HEADING, envoy::fragments(&policy, &site)),

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use sluice_governor::Policy;
-use sluice_governor::wiring::METRIC_LABELS;
+use sluice_governor::wiring::{METRIC_LABELS, UNLOGGED};
 
 use listeners::Filtering;
 pub use settings::{BUFFER_MARGIN, SILENCE_MARGIN, Settings};
@@ -48,12 +48,18 @@ pub struct Site {
     pub ca_bundle: PathBuf,
     /// `-` is standard output.
     pub access_log: Option<PathBuf>,
+    /// Nobody can add an access log of their own to the configuration.
+    pub is_final: bool,
 }
 
 impl Site {
     fn filtering<'a>(&self, policy: &Policy, settings: &'a Settings) -> Filtering<'a> {
         let logs = self.access_log.iter().map(|path| filter::access_log(path)).collect();
-        Filtering { settings, filter: filter::wasm(policy, &self.module), logs }
+        let mut filter = filter::wasm(policy, &self.module);
+        if self.is_final && self.access_log.is_none() {
+            filter["typed_config"]["config"]["root_id"] = UNLOGGED.into();
+        }
+        Filtering { settings, filter, logs }
     }
 }
 

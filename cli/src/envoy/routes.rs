@@ -55,7 +55,7 @@ pub fn to_filter(settings: &Settings, identities: &[IdentityMethod]) -> Value {
             "response_headers_to_remove": [RETRY_HEADER],
         }),
     );
-    json!({"name": GATEWAY, "domains": ["*"], "include_request_attempt_count": true, "routes": [route]})
+    json!({"name": GATEWAY, "domains": ["*"], "routes": [route]})
 }
 
 /// Sends a request to the cluster that the filter chose. Any host matches, since the filter changes it.

@@ -64,6 +64,7 @@ impl Gateway {
             module: folder.path().join("sluice.wasm"),
             ca_bundle: openssl_probe::probe().cert_file.unwrap_or_else(|| envoy::USUAL_CA_BUNDLE.into()),
             access_log: options.access_log.clone(),
+            is_final: true,
         };
         fs::write(&site.module, envoy::filter::MODULE)?;
         let mut embedded = match policy.sidecar() {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{Amounts, Cost, Demand, Scale};
+use crate::kinds::Counting;
 use crate::ledger::{Holder, Ledger, Stake, Step, Want};
-use crate::policy::{Caller, Class, Profile, Scope, Stage, Target};
+use crate::policy::{Caller, Class, Level, Profile, Scope, Stage, Target};
 use crate::spec::Capability;
 use crate::{Limiter, Policy, Span, Time};
 
@@ -77,10 +78,10 @@ impl Request {
     }
 
     pub(super) fn costs(&self, target: &Target) -> Costs {
-        Costs {
-            plain: Scale::plain(target).cost(&self.demand, target),
-            provider: Scale::provider(target).cost(&self.demand, target),
-        }
+        let cost = |scale: Scale| scale.cost(&self.demand, target);
+        let provider = cost(Scale::provider(target));
+        let is_plain = target.model.counting == Counting::PLAIN;
+        Costs { plain: if is_plain { provider } else { cost(Scale::plain(target)) }, provider }
     }
 
     pub(super) fn want<'a>(&self, scope: &Scope, target: &'a Target, costs: &'a Costs, line: Option<u64>) -> Want<'a> {
@@ -92,7 +93,7 @@ impl Request {
             duration: self.demand.duration,
             line,
             ahead: Amounts::default(),
-            keys: if scope.key == account.scope.key { &account.keys } else { &[] },
+            keys: if scope.level == Level::Account { &account.keys } else { &[] },
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Shared keys can never be deleted, so scopes that traffic names live in a table of fixed size.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -46,10 +48,27 @@ impl<S: SharedData> Store<S> {
     /// Encodes the value into `bytes`, and says whether it was stored.
     fn set(&mut self, key: &str, value: &impl Serialize, version: Option<u32>, bytes: &mut Vec<u8>) -> bool {
         self.name(key);
-        bytes.clear();
-        *bytes = postcard::to_extend(value, std::mem::take(bytes)).unwrap_or_default();
+        encode(value, bytes);
         self.data.set(&self.name, bytes, version)
     }
+}
+
+/// Writing into a slice is several times quicker than growing a vector byte by byte.
+fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    let mut room = bytes.len() + 64;
+    let len = loop {
+        bytes.resize(room, 0);
+        match postcard::to_slice(value, bytes) {
+            Err(postcard::Error::SerializeBufferFull) => room *= 2,
+            written => break written.map_or(0, |written| written.len()),
+        }
+    };
+    bytes.truncate(len);
+}
+
+/// Comparing slices in wasm goes byte by byte, but this compiles to SIMD.
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
 /// A value that is missing, or that cannot be read, is as new.
@@ -137,7 +156,7 @@ impl<S: SharedData> SharedLedger<S> {
         loop {
             if known.read_in != self.decision {
                 let (bytes, version) = self.store.get(key);
-                if bytes != known.bytes {
+                if !is_same(&bytes, &known.bytes) {
                     (known.record, known.bytes) = (decode(&bytes), bytes);
                 }
                 (known.version, known.read_in) = (version, self.decision);
@@ -160,7 +179,7 @@ impl<S: SharedData> Ledger for SharedLedger<S> {
     fn apply<R>(&mut self, key: &Key, change: impl FnMut(&mut Record) -> Step<R>) -> R {
         let (result, written) =
             if key.contains('#') { self.apply_in_table(key, change) } else { self.apply_to_own_key(key, change) };
-        if written {
+        if written && !self.written.iter().rev().take(4).any(|known| Arc::ptr_eq(known, key)) {
             self.written.push(key.clone());
         }
         result

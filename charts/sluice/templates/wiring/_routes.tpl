@@ -2,7 +2,6 @@
 
 {{- define "sluice.wiring.virtualHost" }}
 name: sluice_gateway
-include_request_attempt_count: true
 domains:
 - "*"
 routes:
@@ -45,7 +44,6 @@ routes:
 
 {{- define "sluice.wiring.virtualHost.principal" }}
 name: sluice_gateway
-include_request_attempt_count: true
 domains:
 - "*"
 routes:
@@ -91,7 +89,6 @@ routes:
 
 {{- define "sluice.wiring.virtualHost.jwt" }}
 name: sluice_gateway
-include_request_attempt_count: true
 domains:
 - "*"
 routes:
@@ -137,7 +134,6 @@ routes:
 
 {{- define "sluice.wiring.virtualHost.principal.jwt" }}
 name: sluice_gateway
-include_request_attempt_count: true
 domains:
 - "*"
 routes:

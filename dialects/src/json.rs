@@ -4,10 +4,15 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 use crate::ScanError;
 
 /// Arrays and objects may nest this deep.
 pub const MAX_NESTING: u32 = 256;
+
+/// Strings are searched this many bytes at a time.
+const BLOCK: usize = 32;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, ScanError>;
 
@@ -25,9 +30,13 @@ impl<'a> Text<'a> {
 }
 
 fn unescape(raw: &str) -> String {
-    let mut text = String::with_capacity(raw.len());
+    let mut text = String::with_capacity(raw.len() + BLOCK);
     let mut rest = raw;
-    while let Some((plain, escape)) = memchr::memchr(b'\\', rest.as_bytes()).and_then(|at| rest.split_at_checked(at)) {
+    loop {
+        let escape = copy_plain(rest, &mut text);
+        if escape.is_empty() {
+            return text;
+        }
         let (letter, length) = match escape.as_bytes().get(1) {
             Some(b'u') => code_point(escape),
             Some(b'n') => ('\n', 2),
@@ -37,12 +46,27 @@ fn unescape(raw: &str) -> String {
             Some(b'f') => ('\u{c}', 2),
             other => (other.copied().map_or('\\', char::from), 2),
         };
-        text.push_str(plain);
         text.push(letter);
         rest = escape.get(length..).unwrap_or_default();
     }
-    text.push_str(rest);
-    text
+}
+
+/// Appends `raw` up to its first escape, and gives the rest.
+#[inline(always)]
+fn copy_plain<'a>(mut raw: &'a str, text: &mut String) -> &'a str {
+    // In wasm a copy of a fixed size is a few instructions, and any other is a call out of the VM.
+    while let Some((block, bytes)) = raw.get(..BLOCK).zip(raw.as_bytes().first_chunk()) {
+        let run = plain_start(bytes);
+        text.push_str(block);
+        text.truncate(text.len() - (BLOCK - run));
+        raw = raw.get(run..).unwrap_or_default();
+        if run < BLOCK {
+            return raw;
+        }
+    }
+    let (plain, rest) = raw.split_at_checked(plain_run(raw.as_bytes())).unwrap_or((raw, ""));
+    text.push_str(plain);
+    rest
 }
 
 /// The character of a leading `\uXXXX` or pair of them, and how many bytes spell it.
@@ -57,34 +81,26 @@ fn code_point(escape: &str) -> (char, usize) {
 /// How many leading bytes are neither a quote, a backslash nor a control character.
 #[inline]
 pub(crate) fn plain_run(bytes: &[u8]) -> usize {
-    const BLOCK: usize = 64;
-    let special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
-    let mut at = 0;
-    loop {
-        for _ in 0..BLOCK / 8 {
-            let rest = bytes.get(at..).unwrap_or_default();
-            let Some(word) = rest.first_chunk() else {
-                return at + rest.iter().take_while(|&&byte| !special(byte)).count();
-            };
-            let found = special_bytes(u64::from_le_bytes(*word));
-            if found != 0 {
-                return at + found.trailing_zeros() as usize / 8;
-            }
-            at += 8;
+    let (blocks, rest) = bytes.as_chunks();
+    for (place, block) in blocks.iter().enumerate() {
+        let run = plain_start(block);
+        if run < BLOCK {
+            return place * BLOCK + run;
         }
-        // The string is long. With no early exit inside a block, this loop compiles to SIMD.
-        let (blocks, _) = bytes.get(at..).unwrap_or_default().as_chunks::<BLOCK>();
-        let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, &byte| any | special(byte));
-        at += BLOCK * blocks.iter().take_while(is_plain).count();
     }
+    let is_plain = |byte: &&u8| !matches!(byte, ..0x20 | b'"' | b'\\');
+    bytes.len() - rest.len() + rest.iter().take_while(is_plain).count()
 }
 
-/// The lowest set bit lies in the first byte of `word` that ends a plain run.
-fn special_bytes(word: u64) -> u64 {
-    const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word;
-    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    (below(word, 0x20) | equal(b'"') | equal(b'\\')) & (ONES << 7)
+/// The same for one block, with no branch.
+#[inline(always)]
+fn plain_start(block: &[u8; BLOCK]) -> usize {
+    let special = |half: &[u8; 16]| {
+        let bytes = u8x16::from(*half);
+        let is = |byte: u8| bytes.simd_eq(u8x16::splat(byte));
+        (is(b'"') | is(b'\\') | bytes.min(u8x16::splat(0x1f)).simd_eq(bytes)).to_bitmask()
+    };
+    block.as_chunks().0.iter().rfold(0, |mask, half| mask << 16 | special(half)).trailing_zeros() as usize
 }
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sluice_dialects::Reported;
 use sluice_governor::admission::Request;
-use sluice_governor::policy::{Stage, Target};
+use sluice_governor::policy::{Level, Stage, Target};
 use sluice_governor::proxy::{Ending, Flight};
 use sluice_governor::usage::{Labels, Note, RolloutSample, Totals};
 use sluice_governor::wiring::LOG_PROPERTY;
@@ -228,7 +228,7 @@ impl Filter<'_> {
         let mut row = Row::new(request, target, refusal.decision, self.now() - request.arrived);
         row.refused(refusal);
         // A caller's own limit says nothing of the rollout.
-        if refusal.scope.as_ref().is_some_and(|key| key.starts_with("model/") || key.starts_with("account/")) {
+        if refusal.scope.as_ref().is_some_and(|key| Level::is_providers(key)) {
             self.sample_rollout(exchange, request, |sample| sample.fell_back += 1);
         }
         self.enter_row(exchange, row, Some(message));

@@ -25,6 +25,9 @@ pub const TICK_MILLIS: u32 = 10;
 const IDLE_TICK_MILLIS: u32 = 100;
 /// How often time-outs are looked for, and counts are passed on to metrics and the sidecar.
 const ROUND: Span = Span(250);
+/// Passing a tally on costs by its rows, so one with more than this is kept for up to `LONGEST_TALLY`.
+const FEW_ROWS: usize = 64;
+const LONGEST_TALLY: Span = Span::SECOND;
 
 /// What a worker keeps through updates of the policy.
 pub struct Vm {
@@ -32,8 +35,9 @@ pub struct Vm {
     pub families: HashMap<(Kind, Arc<str>), Family>,
     pub forecasts: Forecasts,
     pub trails: Trails,
-    /// The requests that ended since the last round.
+    /// The requests that ended since `tallied_at`.
     pub tally: Tally,
+    tallied_at: Time,
     pub metrics: Metrics,
     pub courier: Courier,
     pub random: fastrand::Rng,
@@ -51,6 +55,7 @@ impl Vm {
             forecasts: Forecasts::default(),
             trails: Trails::default(),
             tally: Tally::default(),
+            tallied_at: Time::default(),
             metrics: Metrics::default(),
             courier: Courier::new(random()),
             random: fastrand::Rng::with_seed(random()),
@@ -149,10 +154,14 @@ impl<'a> Filter<'a> {
         }
         host::enter(self.context);
         self.vm.trails.expire(now);
-        let tally = std::mem::take(&mut self.vm.tally);
-        self.vm.metrics.count(&tally);
         self.vm.metrics.sample(&mut self.core.worker, now);
-        self.send_usage(tally);
+        let is_young = (self.vm.tallied_at..self.vm.tallied_at + LONGEST_TALLY).contains(&now);
+        if !is_young || self.vm.tally.rows.len() <= FEW_ROWS {
+            let tally = std::mem::take(&mut self.vm.tally);
+            self.vm.tallied_at = now;
+            self.vm.metrics.count(&tally);
+            self.send_usage(tally);
+        }
         match exchanges.is_empty() && !self.core.worker.is_reporter() {
             true if self.core.quiet_rounds == 1 => {
                 self.core.quiet_rounds = 2;

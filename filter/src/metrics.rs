@@ -1,5 +1,5 @@
-//! Envoy's metrics. A request costs no host call for its counters: they are added up from the tally, four times a
-//! second. Labels are written into names as `LABEL=.=VALUE;.;`, which `stats_tags` and Istio turn back into labels.
+//! Envoy's metrics. A request costs no host call for its counters: they are added up from the tally, up to four
+//! times a second. Labels are written into names as `LABEL=.=VALUE;.;`, which `stats_tags` and Istio turn back into labels.
 
 use std::hash::BuildHasher;
 

@@ -55,10 +55,6 @@ impl Rotation {
     }
 }
 
-fn is_providers(key: &str) -> bool {
-    key.starts_with(Level::Model.name()) || key.starts_with(Level::Account.name())
-}
-
 impl Authority {
     /// The scopes that a proxy should hear of as soon as it joins.
     pub(super) fn first_rotation(&mut self, proxy: Holder, policy: &Policy) -> Rotation {
@@ -66,7 +62,7 @@ impl Authority {
         let counted = || policy.scopes.iter().filter(|scope| !scope.limits.is_empty() && !scope.is_template);
         let is_small = counted().nth(LEASED_AHEAD).is_none();
         let ahead = counted().filter(|scope| is_small || scope.level.is_provider()).map(|scope| &scope.key);
-        let providers = self.ledger.records.keys().filter(|key| is_providers(key));
+        let providers = self.ledger.records.keys().filter(|key| Level::is_providers(key));
         let paged = self.books.keys().filter(|key| self.page(key, proxy).is_some());
         let mut rotation = Rotation::default();
         rotation.extend(&ahead.chain(providers).chain(paged).cloned().collect());
@@ -113,7 +109,9 @@ impl Authority {
         let mut keys: BTreeSet<Key> = report.scopes.iter().map(|scope| scope.key.clone()).collect();
         rotation.extend(&keys);
         keys.extend(rotation.turn(|key| self.page(key, report.proxy).is_none_or(|page| page.told.is_none())).cloned());
-        keys.extend(self.hot.keys().filter(|key| is_providers(key) || self.page(key, report.proxy).is_some()).cloned());
+        keys.extend(
+            self.hot.keys().filter(|key| Level::is_providers(key) || self.page(key, report.proxy).is_some()).cloned(),
+        );
         keys
     }
 

@@ -35,6 +35,12 @@ pub struct Changes {
     pub refunds: Ring,
 }
 
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        *self == Changes::default()
+    }
+}
+
 /// See [`crate::fleet::GaugeLease`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {

@@ -46,6 +46,11 @@ impl Level {
         matches!(self, Level::Model | Level::Account)
     }
 
+    /// Whether a scope's key is of such a level.
+    pub fn is_providers(key: &str) -> bool {
+        key.starts_with(Level::Model.name()) || key.starts_with(Level::Account.name())
+    }
+
     /// Whether it belongs to one caller, and not to all.
     pub const fn is_callers(self) -> bool {
         matches!(self, Level::Tenant | Level::Team | Level::Key | Level::User)

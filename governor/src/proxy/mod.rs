@@ -4,6 +4,7 @@ mod asking;
 mod flight;
 mod forecast;
 mod link;
+mod post;
 mod reporter;
 mod roster;
 mod shared;

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::link::{LINK, Link, OUTBOX, OVERRIDES, Outbox, Reporting};
+use smallvec::SmallVec;
+
+use super::link::{LINK, Link, OVERRIDES, Reporting};
+use super::post::{Deferred, Post};
 use super::{SharedData, SharedLedger};
 use crate::fleet::{Extent, GaugeReport, LEASE_LIFE, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced};
-use crate::ledger::{Changes, Context, Gauge, Lease, Ledger, Slot, Step};
+use crate::ledger::{Changes, Context, Gauge, Lease, Ledger, Record, Slot, Step};
 use crate::policy::Key;
 use crate::{Policy, Span, Time};
 
@@ -26,12 +29,13 @@ pub(super) struct Reporter {
     failures: u32,
     /// Scopes to report next time, beside those that workers have posted.
     owed: BTreeSet<Key>,
+    deferred: Deferred,
 }
 
 impl Reporter {
     pub fn new() -> Reporter {
-        let (due, owed) = Default::default();
-        Reporter { extent: Extent::Hello, sends_policy: false, sent_at: None, due, failures: 0, owed }
+        let (due, owed, deferred) = Default::default();
+        Reporter { extent: Extent::Hello, sends_policy: false, sent_at: None, due, failures: 0, owed, deferred }
     }
 
     /// Whether this worker should take the job: nobody has it, its holder is silent, or this one's policy is newer.
@@ -54,7 +58,7 @@ impl Reporter {
             return None;
         }
         let is_early = (self.due - LEASE_LIFE..self.due).contains(&cx.now);
-        if is_early && !(self.extent == Extent::Changes && shared.get::<Outbox>(OUTBOX).urgent) {
+        if is_early && !(self.extent == Extent::Changes && Post::is_any_urgent(shared)) {
             return None;
         }
         let (had_job, link) = shared.update(LINK, |link: &mut Link| {
@@ -70,17 +74,15 @@ impl Reporter {
             self.extent = Extent::Hello;
         }
         // The post is taken before the records are read, so they include every grant that it names.
-        let mut post = shared.update(OUTBOX, |outbox: &mut Outbox| match outbox.is_empty() {
-            true => Step::Keep(Outbox::default()),
-            false => Step::Write(std::mem::take(outbox)),
-        });
-        post.changed.append(&mut self.owed);
+        let mut post = Post::collect(shared);
+        let mut changed = self.deferred.due(std::mem::take(&mut post.changed), cx.now);
+        changed.append(&mut self.owed);
         match self.extent {
-            Extent::Hello => post = Outbox::default(),
-            Extent::Everything => post.changed = every_key(shared, policy),
+            Extent::Hello => (post, changed) = Default::default(),
+            Extent::Everything => changed = every_key(shared, policy),
             Extent::Changes => {}
         }
-        let scopes = post.changed.iter().filter_map(|key| report_scope(shared, key, policy, self.extent, cx)).collect();
+        let scopes = changed.iter().filter_map(|key| report_scope(shared, key, policy, self.extent, cx)).collect();
         // These writes are the report's own, and call for no further one.
         shared.written.clear();
         self.sent_at = Some(cx.now);
@@ -169,12 +171,16 @@ fn report_scope(
     let scope = policy.scope(key);
     shared.refresh();
     let report = shared.apply(key, |record| {
-        let before = record.gauges.clone();
+        let state = |record: &Record| -> SmallVec<[_; 4]> {
+            let is_told = |gauge: &Gauge| gauge.unreported.as_ref().is_some_and(Changes::is_empty);
+            record.gauges.iter().map(|gauge| (gauge.holds.len(), is_told(gauge))).collect()
+        };
+        let before = state(record);
         // Tidying frees what dead workers held.
         scope.iter().filter(|_| !before.is_empty()).for_each(|scope| record.tidy(scope, cx));
         let gauges = record.gauges.iter_mut().map(|gauge| report_gauge(gauge, extent, cx.now)).collect();
         let report = ScopeReport { key: key.clone(), born: record.born, gauges };
-        Step::of(record.gauges != before, report)
+        Step::of(state(record) != before, report)
     });
     Some(report).filter(|report| extent == Extent::Changes || !report.gauges.is_empty())
 }

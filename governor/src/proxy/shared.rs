@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::Time;
 use crate::ledger::{Ledger, Record, Step};
 use crate::pattern::stable_hash;
-use crate::policy::Key;
+use crate::policy::{Key, Level};
 
 /// Starts every key. It changes with the layout of any value, since shared data outlives a new module.
 const LAYOUT: &str = "sluice1/";
@@ -45,10 +45,9 @@ impl<S: SharedData> Store<S> {
         self.data.get(&self.name).map_or((Vec::new(), None), |(bytes, version)| (bytes, Some(version)))
     }
 
-    /// Encodes the value into `bytes`, and says whether it was stored.
-    fn set(&mut self, key: &str, value: &impl Serialize, version: Option<u32>, bytes: &mut Vec<u8>) -> bool {
+    /// Says whether it was stored.
+    fn set(&mut self, key: &str, bytes: &[u8], version: Option<u32>) -> bool {
         self.name(key);
-        encode(value, bytes);
         self.data.set(&self.name, bytes, version)
     }
 }
@@ -93,8 +92,8 @@ pub struct SharedLedger<S> {
     known: HashMap<Key, Box<Known>>,
     /// Counts the decisions, from 1.
     decision: u64,
-    /// The scopes written since this was last emptied.
-    pub(super) written: Vec<Key>,
+    /// See [`super::post::Post::changed`].
+    pub(super) written: Vec<(Key, bool)>,
     /// Tells a new record in the table from an earlier one of the same name.
     pub(super) now: Time,
 }
@@ -113,12 +112,22 @@ impl<S: SharedData> SharedLedger<S> {
     where
         T: Serialize + DeserializeOwned + Default,
     {
+        self.update_bytes(key, |bytes| {
+            let mut value = decode(bytes);
+            let step = change(&mut value);
+            if let Step::Write(_) = step {
+                encode(&value, bytes);
+            }
+            step
+        })
+    }
+
+    pub(super) fn update_bytes<R>(&mut self, key: &str, mut change: impl FnMut(&mut Vec<u8>) -> Step<R>) -> R {
         loop {
             let (mut bytes, version) = self.store.get(key);
-            let mut value = decode(&bytes);
-            match change(&mut value) {
+            match change(&mut bytes) {
                 Step::Keep(result) => return result,
-                Step::Write(result) if self.store.set(key, &value, version, &mut bytes) => return result,
+                Step::Write(result) if self.store.set(key, &bytes, version) => return result,
                 Step::Write(_) => {}
             }
         }
@@ -166,7 +175,8 @@ impl<S: SharedData> SharedLedger<S> {
                 Step::Write(result) => {
                     // The store does not tell a write's new version.
                     known.read_in = 0;
-                    if self.store.set(key, &known.record, known.version, &mut known.bytes) {
+                    encode(&known.record, &mut known.bytes);
+                    if self.store.set(key, &known.bytes, known.version) {
                         return (result, true);
                     }
                 }
@@ -176,11 +186,19 @@ impl<S: SharedData> SharedLedger<S> {
 }
 
 impl<S: SharedData> Ledger for SharedLedger<S> {
-    fn apply<R>(&mut self, key: &Key, change: impl FnMut(&mut Record) -> Step<R>) -> R {
+    fn apply<R>(&mut self, key: &Key, mut change: impl FnMut(&mut Record) -> Step<R>) -> R {
+        let mut can_wait = false;
+        let change = |record: &mut Record| {
+            let step = change(record);
+            // What a provider's headers teach rests on counts that are up to date.
+            can_wait = matches!(step, Step::Write(_)) && !Level::is_providers(key) && record.is_within_leases();
+            step
+        };
         let (result, written) =
             if key.contains('#') { self.apply_in_table(key, change) } else { self.apply_to_own_key(key, change) };
-        if written && !self.written.iter().rev().take(4).any(|known| Arc::ptr_eq(known, key)) {
-            self.written.push(key.clone());
+        let is_noted = |(known, could_wait): &(Key, bool)| Arc::ptr_eq(known, key) && *could_wait == can_wait;
+        if written && !self.written.iter().rev().take(8).any(is_noted) {
+            self.written.push((key.clone(), can_wait));
         }
         result
     }

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::link::{LINK, Link, OUTBOX, OVERRIDES, Outbox};
+use super::link::{LINK, Link, OVERRIDES};
+use super::post::Post;
 use super::reporter::Reporter;
 use super::roster::Member;
 use super::waiting::{Space, WaitingRoom};
@@ -38,7 +39,7 @@ pub struct Worker<S> {
     /// The revision of the overrides that `policy` is under.
     revision: u64,
     reporter: Reporter,
-    pub(super) outbox: Outbox,
+    pub(super) outbox: Post,
     /// Requests that wait here.
     queue: Queue,
     /// Requests that the sidecar decides on, and those among them that are to be put to it again.
@@ -273,16 +274,9 @@ impl<S: SharedData> Worker<S> {
 
     /// Hands this worker's changes to the reporter.
     pub fn post(&mut self) {
-        let mut own = std::mem::take(&mut self.outbox);
-        if self.policy.sidecar().is_none() {
-            return self.shared.written.clear();
-        }
-        own.changed.extend(self.shared.written.drain(..));
-        if !own.is_empty() {
-            self.shared.update(OUTBOX, |outbox: &mut Outbox| {
-                outbox.add(&own);
-                Step::Write(())
-            });
+        let own = Post { changed: std::mem::take(&mut self.shared.written), ..std::mem::take(&mut self.outbox) };
+        if self.policy.sidecar().is_some() {
+            own.send(&mut self.shared);
         }
     }
 

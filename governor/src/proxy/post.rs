@@ -1,0 +1,124 @@
+//! What the workers of one Envoy leave for the next report.
+//!
+//! Each worker appends its own post to one shared value, so posting costs the same however much lies there.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{SharedData, SharedLedger};
+use crate::fleet::{Debit, News, Outcome};
+use crate::ledger::Step;
+use crate::pattern::stable_hash;
+use crate::policy::Key;
+use crate::{Span, Time};
+
+/// One byte that says whether any post is urgent, and then the posts.
+const POSTS: &str = "posts";
+/// More news or debits than this between two reports are dropped. Counts are never among them.
+const MOST_ITEMS: usize = 4096;
+/// Up to this many changes that could wait are reported at once.
+const FEW: usize = 32;
+/// More take turns, each once in so many of this length.
+const TURNS: u64 = 10;
+const TURN: Span = Span(100);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Post {
+    /// The scopes that were written, each with whether the sidecar can do without hearing of it for a while.
+    pub changed: Vec<(Key, bool)>,
+    pub redeemed: Vec<u64>,
+    pub debits: Vec<Debit>,
+    pub news: Vec<News>,
+    /// It should not wait for the next report's time.
+    pub urgent: bool,
+}
+
+impl Post {
+    pub fn debit(&mut self, debit: Debit) {
+        let is_alike = |known: &&mut Debit| {
+            known.owners == debit.owners && known.priority == debit.priority && known.key == debit.key
+        };
+        // Only the last few are searched: a twin that is missed costs a little space and no time.
+        if let Some(known) = self.debits.iter_mut().rev().take(8).find(is_alike) {
+            known.amounts = known.amounts.plus(&debit.amounts);
+        } else if self.debits.len() < MOST_ITEMS {
+            self.debits.push(debit);
+        }
+    }
+
+    /// Of several answers in a row from one scope, the one to the latest call says all.
+    pub fn tell(&mut self, news: News) {
+        let is_answer = |news: &News| matches!(news.outcome, Outcome::Answered(_));
+        let has_space = self.news.len() < MOST_ITEMS;
+        match self.news.iter_mut().rev().take(8).find(|known| known.key == news.key) {
+            Some(known) if is_answer(known) && is_answer(&news) => {
+                let says_more = news.sent >= known.sent && (known.limits.is_empty() || !news.limits.is_empty());
+                if says_more {
+                    *known = news;
+                }
+            }
+            _ if has_space => self.news.push(news),
+            _ => {}
+        }
+    }
+
+    pub fn send(&self, shared: &mut SharedLedger<impl SharedData>) {
+        let Some(own) = (*self != Post::default()).then(|| postcard::to_stdvec(self).ok()).flatten() else { return };
+        shared.update_bytes(POSTS, |posts| {
+            match posts.first_mut() {
+                Some(urgent) => *urgent |= u8::from(self.urgent),
+                None => posts.push(self.urgent.into()),
+            }
+            posts.extend_from_slice(&own);
+            Step::Write(())
+        });
+    }
+
+    pub fn is_any_urgent(shared: &mut SharedLedger<impl SharedData>) -> bool {
+        shared.update_bytes(POSTS, |posts| Step::Keep(posts.first() == Some(&1)))
+    }
+
+    /// Takes all that has been sent.
+    pub fn collect(shared: &mut SharedLedger<impl SharedData>) -> Post {
+        let posts = shared.update_bytes(POSTS, |posts| Step::of(!posts.is_empty(), std::mem::take(posts)));
+        let (mut all, mut rest) = (Post::default(), posts.get(1..).unwrap_or_default());
+        while let Ok((post, after)) = postcard::take_from_bytes::<Post>(rest) {
+            all.changed.extend(post.changed);
+            all.redeemed.extend(post.redeemed);
+            post.debits.into_iter().for_each(|debit| all.debit(debit));
+            post.news.into_iter().for_each(|news| all.tell(news));
+            rest = after;
+        }
+        all
+    }
+}
+
+/// Changes that can wait for up to a second, so that a report of many callers' scopes names each once for many
+/// requests. They lie within leases, which the sidecar counts as taken anyway.
+#[derive(Default)]
+pub(super) struct Deferred {
+    by_turn: [HashSet<Key>; TURNS as usize],
+    /// The first turn that has not been taken.
+    next: u64,
+}
+
+impl Deferred {
+    /// The scopes to report now, of these `changed` ones and of earlier ones.
+    pub fn due(&mut self, changed: Vec<(Key, bool)>, now: Time) -> BTreeSet<Key> {
+        let mut due = BTreeSet::new();
+        for (key, can_wait) in changed {
+            match self.by_turn.get_mut((stable_hash(&key) % TURNS) as usize) {
+                Some(waiting) if can_wait => waiting.insert(key),
+                _ => due.insert(key),
+            };
+        }
+        let (next, are_few) = (now.0 / TURN.0 + 1, self.by_turn.iter().map(HashSet::len).sum::<usize>() <= FEW);
+        let passed = next.checked_sub(std::mem::replace(&mut self.next, next)).filter(|_| !are_few).unwrap_or(TURNS);
+        for turn in next.saturating_sub(passed.min(TURNS))..next {
+            due.extend(self.by_turn.get_mut((turn % TURNS) as usize).into_iter().flat_map(HashSet::drain));
+        }
+        due
+    }
+}

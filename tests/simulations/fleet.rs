@@ -27,7 +27,7 @@ fn with_room_proxies_decide_alone() {
     for layout in [SINGLE, fleet(), LARGE_FLEET] {
         table.row(&format!("Half load at 50 requests a second, {}", layout.name), |seed| {
             let log = Scenario::new(seed, layout, &[ROOMY]).lasting(5 * MINUTE).flow("a", offering(ROOMY / 2)).run();
-            let local = log.share_of(0, |offer| offer.served_at.is_some() && !offer.asked_sidecar);
+            let local = log.share_of(0, |offer| offer.served_at.is_some() && offer.tickets == 0);
             [log.few_429s(), at_least("decided locally, %", local, 99.9)]
         });
     }

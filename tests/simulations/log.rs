@@ -13,7 +13,8 @@ pub struct Offer {
     pub flow: usize,
     pub arrival: Arrival,
     pub conversation: Option<u64>,
-    pub asked_sidecar: bool,
+    /// How often it was put to the sidecar.
+    pub tickets: u32,
     /// When a provider took it.
     pub served_at: Option<u64>,
     pub waited: u64,

@@ -37,8 +37,9 @@ fn a_ramp_keeps_a_cold_start_within_an_acceleration_limit() {
             fields.push_str(", ramp: {tokens: 30000, growth: 50%}");
             rules.acceleration = Some(Acceleration { floor: 40_000, factor: 2.0 });
             let log = scenario.flow("a", offering(3 * QUOTA)).run();
-            let used = log.used_between(8 * MINUTE, log.end, QUOTA);
-            [at_most("429s, %", log.refused(0), 0.0), at_least("used after 8 minutes, %", used, 90.0)]
+            // Use comes in waves of one window and one slot, so only whole waves are a fair measure.
+            let used = log.used_between(7 * MINUTE, 7 * MINUTE + 4 * 61_100, QUOTA);
+            [at_most("429s, %", log.refused(0), 0.0), at_least("used after 7 minutes, %", used, 90.0)]
         });
     }
     table.check();

@@ -3,7 +3,7 @@
 use sluice_simulator::account::{Metering, OutputCharge};
 use sluice_simulator::workload::Arrival;
 
-use crate::figures::{Table, at_least};
+use crate::figures::{Table, at_least, at_most};
 use crate::scenario::{ALONE, Layout, MINUTE, QUOTA, SECOND, SINGLE, Scenario, THREE_ACCOUNTS, offering};
 
 pub fn saturated(seed: u64, layout: Layout, minutes: u64) -> Scenario {
@@ -57,7 +57,9 @@ fn large_requests_are_all_served() {
             let scenario = saturated(seed, layout, 30).policy(policy);
             let large = scenario.arrivals(offering(1800), 0..28 * MINUTE);
             let log = scenario.sending("a/large", large.map(|it| Arrival { prompt_tokens: 20_000, ..it })).run();
-            [log.few_429s(), at_least("served, %", log.admitted(1), 100.0)]
+            // A grant that the proxy turns down costs a request the gap that it has waited for.
+            let requeued = at_most("sent back to the queue, %", log.share_of(1, |offer| offer.tickets > 1), 10.0);
+            [log.few_429s(), at_least("served, %", log.admitted(1), 100.0), requeued]
         });
     }
     table.check();

@@ -112,7 +112,7 @@ fn moments_of(scope: &Scope, period: Period, expires: Time, now: Time) -> [Time;
         return [now; 2];
     }
     let closed = expires - (period.length() + scope.grace(period));
-    [closed - period.length().times(1.0 / 60.0), closed - Span(1)].map(|moment| moment.min(now))
+    [closed - period.slot(), closed - Span(1)].map(|moment| moment.min(now))
 }
 
 impl Book {

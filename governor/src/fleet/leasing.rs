@@ -81,7 +81,7 @@ pub(super) fn review(
 ) -> Option<ScopeLease> {
     let page = book.pages.entry(terms.proxy).or_default();
     let windows = record.gauges.iter().map(|gauge| gauge.id.period).filter(|period| *period != Period::InFlight);
-    let life = windows.map(|period| Span(period.length().0 / 60)).fold(OUTLOOK_LIFE, Span::min);
+    let life = windows.map(Period::slot).fold(OUTLOOK_LIFE, Span::min);
     let is_outdated =
         |(at, revision): (Time, u64)| revision != book.revision || (book.changed_at >= at && cx.now - at >= life);
     let mut is_due = page.told.is_none_or(is_outdated);

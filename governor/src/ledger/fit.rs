@@ -91,7 +91,10 @@ impl Record {
     /// Whether the charges known here, whatever the rest of a fleet has spent, leave no room for a request.
     pub fn is_used_up(&self, scope: &Scope, want: &Want<'_>, now: Time) -> bool {
         let is_used_up = |gauge: &Gauge, limit: u64| {
-            let (used, (charge, hold)) = (gauge.charges.used(now), want.cost.against(gauge.id.meter, limit));
+            // The sidecar's slots begin at other moments, so it may have seen the oldest one here expire.
+            let period = gauge.id.period;
+            let slot = if scope.calendar.end_of(period, now).is_some() { Span::ZERO } else { period.slot() };
+            let (used, (charge, hold)) = (gauge.charges.used(now + slot), want.cost.against(gauge.id.meter, limit));
             used > 0 && used.saturating_add(charge).saturating_add(hold) > limit
         };
         self.gauges.iter().any(|gauge| gauge.configured(scope).is_some_and(|limit| is_used_up(gauge, limit)))

@@ -55,7 +55,7 @@ impl Build<'_> {
                 priority,
                 max_wait,
                 accepts: spec.accepts.clone(),
-                max_queued: spec.queue.max_requests.map_or(10_000, |count| count.0),
+                max_queued: spec.queue.max_requests.map_or(2_000, |count| count.0),
                 max_queued_bytes: spec.queue.max_bytes.map_or(256 << 20, |bytes| bytes.0),
                 party: Party::new(&scope.key, spec.share, None),
                 scope: self.register(scope),

@@ -75,6 +75,11 @@ impl Period {
         if window == Span::DAY { Period::Day } else { Period::Sliding(window) }
     }
 
+    /// The grain in which a window that slides or rolls is counted.
+    pub fn slot(self) -> Span {
+        Span((self.length().0 / 60).max(1))
+    }
+
     pub fn length(self) -> Span {
         match self {
             Period::InFlight => Span::ZERO,
@@ -215,9 +220,8 @@ impl Scope {
     /// it closes.
     pub fn expiry(&self, period: Period, at: Time) -> Time {
         self.calendar.end_of(period, at).unwrap_or_else(|| {
-            let window = period.length().0;
-            let slot = (window / 60).max(1);
-            Time(at.0 - at.0 % slot) + Span(slot) + Span(window) + self.grace(period)
+            let slot = period.slot();
+            Time(at.0 - at.0 % slot.0) + slot + period.length() + self.grace(period)
         })
     }
 

@@ -118,8 +118,8 @@ impl World {
             // A conversation has eight turns on average.
             let at_a_time = world.scenario.conversations;
             let conversation = at_a_time.map(|count| nth as u64 / (8 * count) * count + world.rng.u64(..count));
-            let (asked_sidecar, served_at, waited, cached_tokens) = Default::default();
-            let offer = Offer { flow, arrival, conversation, asked_sidecar, served_at, waited, cached_tokens };
+            let (tickets, served_at, waited, cached_tokens) = Default::default();
+            let offer = Offer { flow, arrival, conversation, tickets, served_at, waited, cached_tokens };
             world.log.offers.push(offer);
             let place = world.entrance();
             world.receive(place, world.log.offers.len() as u64 - 1);

@@ -64,7 +64,7 @@ impl World {
     }
 
     pub fn ask(&mut self, place: Place, id: u64, ticket: Ticket) {
-        self.log.offers[id as usize].asked_sidecar = true;
+        self.log.offers[id as usize].tickets += 1;
         if self.proxies[place.proxy].is_cut_off {
             return self.after(ticket.patience.0 + TIME_OUT, move |world| world.deliver(place, id, None));
         }

@@ -28,6 +28,8 @@ pub enum StateKind {
     Conversation,
     /// Gemini's `cachedContent`. Never sealed, for the same reason.
     CachedContent,
+    /// A file, vector store or container. Never sealed, for the same reason.
+    File,
 }
 
 /// One reference to stored state.

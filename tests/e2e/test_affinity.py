@@ -101,6 +101,8 @@ def test_no_tenant_can_use_the_stored_state_of_another(proxies, provider):
         {"conversation": "conv_1"},
         {"conversation": {"id": "conv_1"}},
         {"input": [{"type": "item_reference", "id": "msg_1"}]},
+        {"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]}]},
+        {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]},
         {"previous_response_id": own, "input": [{"id": "msg_1"}]},
     ]
     for reference in references:

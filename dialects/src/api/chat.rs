@@ -115,6 +115,7 @@ fn attachment(scan: &mut Scanner, assumed: &str) -> Result {
         Some(b'{') => scan.object(|scan, key| match key {
             "url" | "data" | "file_data" => scan.string().map(|text| url = text.unwrap_or(url)),
             "detail" => scan.word().map(|word| detail = word),
+            "file_id" => scan.files(),
             _ => scan.skip(),
         })?,
         _ => return scan.skip(),

@@ -82,6 +82,11 @@ fn blob(scan: &mut Scanner) -> Result {
     scan.object(|scan, key| match key {
         "mimeType" | "mime_type" => scan.word().map(|word| mime = word),
         "data" => scan.string().map(|text| data = text),
+        "fileUri" | "file_uri" => scan.word().map(|uri| {
+            if uri.starts_with("files/") || uri.to_ascii_lowercase().contains("generativelanguage.googleapis.com") {
+                scan.unsealed_state(StateKind::File);
+            }
+        }),
         _ => scan.skip(),
     })?;
     scan.attach(Media::new(&mime, data))

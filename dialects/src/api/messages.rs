@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Figures, chat};
+use crate::StateKind;
 use crate::json::{Result, Walk};
 use crate::request::edit::Thinking;
 use crate::request::media::Media;
@@ -23,7 +24,12 @@ pub(super) fn request(scan: &mut Scanner) -> Result {
         "output_format" => scan.output_format(),
         "metadata" => scan.member("user_id", |scan| scan.end_user(true)),
         "cache_control" => scan.source().map(|source| scan.prompt.caches_everything = source != "null"),
-        "container" | "mcp_servers" => scan.hidden(),
+        "container" if scan.peek() == Some(b'{') => {
+            scan.prompt.hidden = true;
+            scan.member("id", Scanner::files)
+        }
+        "container" => scan.files(),
+        "mcp_servers" => scan.hidden(),
         _ => chat::routing(scan, key),
     })
 }
@@ -62,6 +68,10 @@ fn block(scan: &mut Scanner) -> Result {
         "data" | "encrypted_content" | "file_id" | "tool_name" => scan.hidden(),
         _ => scan.skip(),
     })?;
+    // The `file_id` of any other block names a file that the model has made, and gives no access to it.
+    if kind == "container_upload" {
+        scan.unsealed_state(StateKind::File);
+    }
     if elsewhere { scan.attach(Media::new(&kind, None)) } else { Ok(()) }
 }
 
@@ -73,6 +83,7 @@ fn source(scan: &mut Scanner) -> Result<bool> {
         "media_type" => scan.word().map(|word| mime = word),
         "data" => scan.string().map(|text| data = text),
         "content" => scan.each(block),
+        "file_id" => scan.files(),
         _ => scan.skip(),
     })?;
     match &*kind {

@@ -47,6 +47,7 @@ fn item(scan: &mut Scanner) -> Result {
             "name" => scan.text_of(Part::ToolCall),
             "arguments" | "input" | "action" => scan.data(),
             "tools" => scan.tools(),
+            "container_id" | "environment" => scan.tool_setting(key),
             "encrypted_content" => scan.state(StateKind::EncryptedContent).map(|present| encrypted = present),
             _ => scan.skip(),
         })?;
@@ -75,6 +76,7 @@ fn part(scan: &mut Scanner) -> Result {
         "text" | "refusal" | "stdout" | "stderr" => scan.text(),
         "type" => scan.word().map(|word| kind = word),
         "detail" => scan.word().map(|word| detail = word),
+        "file_id" => scan.files(),
         "image_url" | "file_data" | "file_url" => scan.string().map(|text| url = text.unwrap_or(url)),
         "input_audio" => scan.member("data", |scan| scan.string().map(|text| url = text.unwrap_or(url))),
         _ => scan.skip(),

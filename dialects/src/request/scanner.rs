@@ -280,6 +280,26 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// The id of a file, vector store or container, or a list of them.
+    pub fn files(&mut self) -> Result {
+        self.each(|scan| {
+            if scan.string()?.is_some_and(|id| !id.raw.is_empty()) {
+                scan.unsealed_state(StateKind::File);
+            }
+            Ok(())
+        })
+    }
+
+    /// A setting of a provider's own tool, which may name such ids at any depth.
+    pub fn tool_setting(&mut self, key: &str) -> Result {
+        match key {
+            "file_id" | "file_ids" | "vector_store_ids" | "container_id" => self.files(),
+            "fileSearchStoreNames" | "file_search_store_names" => self.files(),
+            "container" if self.peek() == Some(b'"') => self.files(),
+            _ => self.each(|scan| scan.object(Self::tool_setting)),
+        }
+    }
+
     /// Messages that have only a role and, under the key `content`, their parts.
     pub fn turns(&mut self, content: &str, part: fn(&mut Self) -> Result) -> Result {
         self.each(|scan| {

@@ -39,7 +39,7 @@ impl Scanner<'_> {
             _ => {
                 let is_object = scan.peek() == Some(b'{');
                 scan.provider_tool(is_object && !key.starts_with("response"));
-                scan.skip()
+                if key.starts_with("response") || key == "output_schema" { scan.skip() } else { scan.tool_setting(key) }
             }
         })?;
         if deferred {

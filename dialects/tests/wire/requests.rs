@@ -104,6 +104,23 @@ fn references_to_stored_state_are_listed() {
             &[StateKind::EncryptedContent],
         ),
         (GEMINI, r#""cachedContent":"cachedContents/1""#, &[StateKind::CachedContent]),
+        (CHAT, r#""messages":[{"content":[{"file":{"file_id":"f"}}]}]"#, &[StateKind::File]),
+        (RESPONSES, r#""input":[{"role":"user","content":[{"file_id":"f"}]}]"#, &[StateKind::File]),
+        (RESPONSES, r#""input":[{"role":"user","content":[{"file_id":null}]}]"#, &[]),
+        (RESPONSES, r#""input":[{"type":"code_interpreter_call","container_id":"c"}]"#, &[StateKind::File]),
+        (RESPONSES, r#""tools":[{"vector_store_ids":["v"]}]"#, &[StateKind::File]),
+        (RESPONSES, r#""tools":[{"container":"c"}]"#, &[StateKind::File]),
+        (RESPONSES, r#""tools":[{"container":{"type":"auto","file_ids":["f"]}}]"#, &[StateKind::File]),
+        (RESPONSES, r#""tools":[{"container":{"type":"auto","file_ids":[]}}]"#, &[]),
+        (RESPONSES, r#""tools":[{"parameters":{"default":{"file_id":"f"}}}]"#, &[]),
+        (MESSAGES, r#""container":"c""#, &[StateKind::File]),
+        (MESSAGES, r#""container":{"skills":[]}"#, &[]),
+        (MESSAGES, r#""messages":[{"content":[{"source":{"type":"file","file_id":"f"}}]}]"#, &[StateKind::File]),
+        (MESSAGES, r#""messages":[{"content":[{"type":"container_upload","file_id":"f"}]}]"#, &[StateKind::File]),
+        (MESSAGES, r#""messages":[{"content":[{"type":"tool_use","input":{"file_id":"f"}}]}]"#, &[]),
+        (GEMINI, r#""tools":[{"fileSearch":{"fileSearchStoreNames":["s"]}}]"#, &[StateKind::File]),
+        (GEMINI, r#""contents":[{"parts":[{"fileData":{"fileUri":"files/f"}}]}]"#, &[StateKind::File]),
+        (GEMINI, r#""contents":[{"parts":[{"fileData":{"fileUri":"https://video.example/1"}}]}]"#, &[]),
     ] {
         let state = scan(path, format!(r#"{{"model":"m",{member}}}"#)).unwrap().state;
         assert_eq!(state.iter().map(|state| state.kind).collect::<Vec<_>>(), kinds, "{member}");

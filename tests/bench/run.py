@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import others
 import sides
 import texts
 import uvloop
@@ -27,9 +28,10 @@ class Bench:
         start = lambda: sides.envoy(self.workspace, self.provider_port, yardstick, workers)  # noqa: E731
         return self.once(("envoy", yardstick, workers), start)
 
-    def sluice(self, copy=0, workers=1, **shape):
-        start = lambda: sides.sluice(self.workspace, sides.policy(self.provider_port, **shape), workers)  # noqa: E731
-        return self.once(("sluice", copy, workers, *sorted(shape.items())), start)
+    def sluice(self, copy=0, workers=1, logs=False, **shape):
+        policy = sides.policy(self.provider_port, **shape)
+        start = lambda: sides.sluice(self.workspace, policy, workers, logs)  # noqa: E731
+        return self.once(("sluice", copy, workers, logs, *sorted(shape.items())), start)
 
     def once(self, name, start):
         if name not in self.started:
@@ -88,8 +90,10 @@ async def small(bench):
     contenders = {
         "Bare Envoy": (bench.envoy(), source),
         "A no-op wasm filter": (bench.envoy("noop"), source),
+        "A filter that reads the body and does 4 CAS updates": (bench.envoy("floor"), source),
         "Sluice, `failover: false`": (bench.sluice(failover=False), source),
         "Sluice, default wiring": (bench.sluice(), source),
+        "The same with an access log": (bench.sluice(logs=True), source),
     }
     costs = await compare(contenders)
 
@@ -117,7 +121,7 @@ async def scale(bench):
     chat = lambda: texts.call("chat", 900)  # noqa: E731
     keys = [sides.key(tenant, number) for number in range(10) for tenant in range(1000)]
     queued = bench.sluice(copy=1)
-    # A stream that never ends takes the only slot, and the rest wait for it.
+    # A stream that is never read takes the only slot, and the rest wait for it.
     first = messages(lambda: texts.call("chat", 900, True, "scarce"), 1, user_agent="events 0")()
     rest = messages(lambda: texts.call("chat", 900, model="scarce"), 10_000, x_sluice_class="batch")()
     waiting = []
@@ -127,10 +131,10 @@ async def scale(bench):
         if message is first[0]:
             assert (await waiting[0][0].readline()).startswith(b"HTTP/1.1 200")
     contenders = {
-        "1 tenant, 1 account": (bench.sluice(), messages(chat, 2500)),
-        "1,000 tenants, 10,000 keys in turn": (bench.sluice(tenants=1000, keys=10), messages(chat, 2500, keys)),
-        "1,000 accounts": (bench.sluice(accounts=1000), messages(chat, 2500)),
-        "10,000 requests waiting": (queued, messages(chat, 2500)),
+        "1 tenant, 1 account": (bench.sluice(), messages(chat, 10_000)),
+        "1,000 tenants, 10,000 keys in turn": (bench.sluice(tenants=1000, keys=10), messages(chat, 10_000, keys)),
+        "1,000 accounts": (bench.sluice(accounts=1000), messages(chat, 10_000)),
+        "10,000 requests waiting": (queued, messages(chat, 10_000)),
     }
     check_waiting(waiting[1:])
     costs = await compare(contenders, rounds=5)
@@ -188,7 +192,7 @@ async def streams(bench):
     for api in ["chat", "responses", "messages", "gemini"]:
         source = messages(lambda api=api: texts.call(api, 900, stream=True), 8, user_agent="events 1000")
         contenders = {"noop": bench.envoy("noop"), "one": bench.sluice(failover=False), "two": bench.sluice()}
-        costs = await compare({name: (side, source) for name, side in contenders.items()}, 8, rounds=3)
+        costs = await compare({name: (side, source) for name, side in contenders.items()}, 8)
         row(api, micros(cost(costs["noop"])), *(f"{ratio(costs[name], costs['noop']):.2f}" for name in ("one", "two")))
 
 
@@ -226,18 +230,35 @@ async def footprint(bench):
     row("Idle CPU with two workers", f"{idle:.1%} of a core")
 
 
-CASES = {case.__name__: case for case in [small, scale, counting, large, streams, apis, footprint]}
+async def rivals(bench):
+    """A 1 KB chat through LiteLLM and Portkey, which it installs. It runs only if named."""
+    chat, port = lambda: texts.call("chat", 900), bench.provider_port
+    contenders = {
+        "Bare Envoy": (bench.envoy(), messages(chat, 4000)),
+        "Sluice, default wiring": (bench.sluice(), messages(chat, 4000)),
+        others.PORTKEY: (others.portkey(bench.workspace), messages(chat, 1000, **others.portkey_headers(port))),
+        others.LITELLM: (others.litellm(bench.workspace, port), messages(chat, 200)),
+    }
+    costs = await compare(contenders, rounds=5)
+    table("Other gateways (1 KB chat)", "", "CPU", "x bare Envoy", "Memory")
+    for name, (side, _) in contenders.items():
+        times = f"{ratio(costs[name], costs['Bare Envoy']):.1f}"
+        row(name, micros(cost(costs[name])), times, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
+
+
+USUAL = [small, scale, counting, large, streams, apis, footprint]
+CASES = {case.__name__: case for case in [*USUAL, rivals]}
 
 
 async def main():
     epilog = "\n".join(f"  {name:10} {case.__doc__}" for name, case in CASES.items())
     parser = argparse.ArgumentParser("scripts/bench", None, __doc__, epilog, [], argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", help="the default is all")
+    parser.add_argument("cases", nargs="*", help="the default is all but `rivals`")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     provider = await asyncio.get_running_loop().create_server(wire.Provider, "127.0.0.1", 0)
-    for name in arguments.cases or CASES:
+    for name in arguments.cases or [case.__name__ for case in USUAL]:
         with tempfile.TemporaryDirectory() as folder, Workspace(Path(folder), shows_logs=False) as workspace:
             await CASES[name](Bench(workspace, provider.sockets[0].getsockname()[1]))
 

@@ -37,7 +37,7 @@ def key(tenant, number=0):
     return f"sk-sluice-bench-{tenant}-{number}-0123456789abcdef"
 
 
-def _listening(process, port):
+def listening(process, port):
     def accepts():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -75,7 +75,7 @@ def envoy(workspace, provider_port, yardstick=None, workers=1):
     resources = {"listeners": [listener], "clusters": [{"name": "provider", "load_assignment": assignment}]}
     bootstrap = workspace.write("envoy.yaml", {"static_resources": resources})
     process = workspace.start(ENVOY, "-c", bootstrap, "--concurrency", workers, "--disable-hot-restart", "-l", "warn")
-    return Side(_listening(process, port), process.pid)
+    return Side(listening(process, port), process.pid)
 
 
 def policy(provider_port, *, failover=True, tenants=1, keys=1, accounts=1):
@@ -103,10 +103,11 @@ def policy(provider_port, *, failover=True, tenants=1, keys=1, accounts=1):
     }
 
 
-def sluice(workspace, policy, workers=1):
+def sluice(workspace, policy, workers=1, logs=False):
     """`sluice up`, with its sidecar and metrics."""
     file, data = workspace.write("sluice.json", json.dumps(policy)), workspace.path("data")
     options = ["--port", 0, "--workers", workers, "--data", data, "--drain", 0]
+    options += ["--access-log", workspace.path("access.log")] if logs else []
     process = workspace.start(SLUICE, "up", "-c", file, *options, env={"PROVIDER_KEY": "sk-provider"})
     port = int(process.until_logged(r"gateway +http://[\d.]+:(\d+)")[1])
     (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()

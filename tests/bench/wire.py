@@ -11,9 +11,11 @@ LIMIT_HEADERS = "".join(
     for meter in ("requests", "tokens")
     for field, value in [("limit", 10**13), ("remaining", 10**13 - 1), ("reset", "1ms")]
 )
-# A request whose user agent starts with this is answered with so many events, each in a write of its own.
-# With 0, the stream stays open and silent.
+# A request whose user agent starts with this is answered with so many events.
 EVENTS_AGENT = b"user-agent: events "
+# By a reply's `x-stream`, what sends its next event. The client calls it, so no two events ever travel together.
+STREAMS = {}
+STREAM_ID = re.compile(rb"x-stream: (\d+)")
 
 
 def _event(data, name=None):
@@ -88,18 +90,18 @@ class Provider(asyncio.Protocol):
             path = head.split(b" ", 2)[1].split(b"?")[0]
             whole, event, last = next(replies for end, replies in REPLIES.items() if path.endswith(end))
             if EVENTS_AGENT in head:
-                self.stream = asyncio.create_task(self.send(int(head.split(EVENTS_AGENT)[1].split()[0]), event, last))
+                self.stream(int(head.split(EVENTS_AGENT)[1].split()[0]), event, last)
             else:
                 self.transport.write(whole)
 
-    async def send(self, events, event, last):
-        self.transport.write(_head("text/event-stream", "transfer-encoding: chunked"))
-        if events == 0:
-            return
-        for _ in range(events):
-            await asyncio.sleep(0.0005)
-            self.transport.write(event)
-        self.transport.write(last + _chunk(b""))
+    def stream(self, events, event, last):
+        def send():
+            for _ in range(events):
+                yield self.transport.write(event)
+            self.transport.write(last + _chunk(b""))
+
+        STREAMS[id(self)] = send()
+        self.transport.write(_head("text/event-stream", f"x-stream: {id(self)}\r\ntransfer-encoding: chunked"))
 
 
 def request(path, body, **headers):
@@ -112,7 +114,9 @@ async def exchange(reader, writer, message):
     """Sends one request and gives the body of its reply, which must be a 200."""
     writer.write(message)
     head = await reader.readuntil(b"\r\n\r\n")
-    length = LENGTH.search(head)
+    length, stream = LENGTH.search(head), STREAM_ID.search(head)
+    for _ in STREAMS.pop(int(stream[1])) if stream else ():
+        await reader.readuntil(b"\n\n")
     body = await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n"))
     assert head.startswith(b"HTTP/1.1 200"), head + body
     return body

@@ -3,6 +3,7 @@
 //! | Configuration | With a request's body |
 //! |---|---|
 //! | `noop` | nothing |
+//! | `floor` | reads it, updates four shared values and sets three headers: the least that a governor does |
 //! | `parse` | parses it with `serde_json` |
 //! | `parse-tiktoken` | also counts its messages with `tiktoken-rs` |
 //! | `count` | counts it as text in the way that its `x-counter` header names, and answers with the count |
@@ -52,6 +53,16 @@ impl HttpContext for Yardstick {
             return Action::Pause;
         }
         let body = self.get_http_request_body(0, size).unwrap();
+        if self.mode == "floor" {
+            for key in ["tenant", "model", "tenant", "model"] {
+                let (_, version) = self.get_shared_data(key);
+                self.set_shared_data(key, body.get(..64), version).unwrap();
+            }
+            for name in ["x-cluster", ":authority", "authorization"] {
+                self.set_http_request_header(name, Some("provider"));
+            }
+            return Action::Continue;
+        }
         if self.mode == "count" {
             let count = count(&self.get_http_request_header("x-counter").unwrap(), str::from_utf8(&body).unwrap());
             self.send_http_response(200, Vec::new(), Some(count.to_string().as_bytes()));

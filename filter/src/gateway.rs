@@ -25,9 +25,9 @@ pub const TICK_MILLIS: u32 = 10;
 const IDLE_TICK_MILLIS: u32 = 100;
 /// How often time-outs are looked for, and counts are passed on to metrics and the sidecar.
 const ROUND: Span = Span(250);
-/// Passing a tally on costs by its rows, so one with more than this is kept for up to `LONGEST_TALLY`.
+/// Passing a tally on costs by its rows, so a busy worker keeps one with more for up to `LONGEST_TALLY`.
 const FEW_ROWS: usize = 64;
-const LONGEST_TALLY: Span = Span::SECOND;
+const LONGEST_TALLY: Span = Span(900);
 
 /// What a worker keeps through updates of the policy.
 pub struct Vm {
@@ -156,7 +156,7 @@ impl<'a> Filter<'a> {
         self.vm.trails.expire(now);
         self.vm.metrics.sample(&mut self.core.worker, now);
         let is_young = (self.vm.tallied_at..self.vm.tallied_at + LONGEST_TALLY).contains(&now);
-        if !is_young || self.vm.tally.rows.len() <= FEW_ROWS {
+        if !is_young || self.vm.tally.rows.len() <= FEW_ROWS || exchanges.is_empty() {
             let tally = std::mem::take(&mut self.vm.tally);
             self.vm.tallied_at = now;
             self.vm.metrics.count(&tally);

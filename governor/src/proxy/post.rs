@@ -107,15 +107,17 @@ pub(super) struct Deferred {
 impl Deferred {
     /// The scopes to report now, of these `changed` ones and of earlier ones.
     pub fn due(&mut self, changed: Vec<(Key, bool)>, now: Time) -> BTreeSet<Key> {
-        let mut due = BTreeSet::new();
+        // A proxy that has gone quiet may be about to stop.
+        let (mut due, is_quiet) = (BTreeSet::new(), changed.is_empty());
         for (key, can_wait) in changed {
             match self.by_turn.get_mut((stable_hash(&key) % TURNS) as usize) {
                 Some(waiting) if can_wait => waiting.insert(key),
                 _ => due.insert(key),
             };
         }
-        let (next, are_few) = (now.0 / TURN.0 + 1, self.by_turn.iter().map(HashSet::len).sum::<usize>() <= FEW);
-        let passed = next.checked_sub(std::mem::replace(&mut self.next, next)).filter(|_| !are_few).unwrap_or(TURNS);
+        let takes_turns = !is_quiet && self.by_turn.iter().map(HashSet::len).sum::<usize>() > FEW;
+        let next = now.0 / TURN.0 + 1;
+        let passed = next.checked_sub(std::mem::replace(&mut self.next, next)).filter(|_| takes_turns).unwrap_or(TURNS);
         for turn in next.saturating_sub(passed.min(TURNS))..next {
             due.extend(self.by_turn.get_mut((turn % TURNS) as usize).into_iter().flat_map(HashSet::drain));
         }

@@ -131,7 +131,7 @@ pub struct ClassSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSpec {
-    /// The default is 10,000.
+    /// The default is 2,000.
     pub max_requests: Option<Amount>,
     /// The default is 256MiB.
     pub max_bytes: Option<Bytes>,

@@ -75,6 +75,23 @@ fn a_restarted_sidecar_forgets_nothing() {
     table.check();
 }
 
+/// Proxies learn of its return one by one, and until then each goes on spending its own part.
+#[test]
+fn a_sidecar_that_returns_hands_out_nothing_that_proxies_are_still_spending() {
+    const WINDOW: u64 = 4 * SECOND;
+    let mut table = Table::default();
+    table.row(&format!("Sidecar back after 6 s, 30 times, windows of 4 s, {}", fleet().name), |seed| {
+        let outage = |nth: u64| [(nth * 9100 + 2000, Fault::SidecarStops), (nth * 9100 + 8000, Fault::SidecarStarts)];
+        let mut scenario = Scenario::new(seed, fleet(), &[]).lasting(274 * SECOND);
+        let fields = format!("models: {{m: {{windows: [{{requests: 100, per: {WINDOW}ms}}]}}}}");
+        let limits = Limits { rpm: Some(100), ..Limits::default() };
+        scenario.accounts.push((fields, Rules { limits, window_ms: WINDOW, ..Rules::default() }));
+        let scenario = scenario.faults((0..30).flat_map(outage).collect::<Vec<_>>());
+        [at_most("429s, %", scenario.flow("a", Workload { rate: 150.0, ..Workload::default() }).run().refused(0), 0.0)]
+    });
+    table.check();
+}
+
 #[test]
 fn a_dead_proxys_leases_come_back() {
     let mut table = Table::default();

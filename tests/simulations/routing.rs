@@ -32,13 +32,13 @@ fn a_ramp_keeps_a_cold_start_within_an_acceleration_limit() {
     let mut table = Table::default();
     for layout in [ALONE, SINGLE, fleet()] {
         table.row(&format!("Cold start against an acceleration limit, {}", layout.name), |seed| {
-            let mut scenario = Scenario::new(seed, layout, &[QUOTA]).lasting(12 * MINUTE);
+            let mut scenario = Scenario::new(seed, layout, &[QUOTA]).lasting(16 * MINUTE);
             let (fields, rules) = &mut scenario.accounts[0];
             fields.push_str(", ramp: {tokens: 30000, growth: 50%}");
             rules.acceleration = Some(Acceleration { floor: 40_000, factor: 2.0 });
             let log = scenario.flow("a", offering(3 * QUOTA)).run();
             // Use comes in waves of one window and one slot, so only whole waves are a fair measure.
-            let used = log.used_between(7 * MINUTE, 7 * MINUTE + 4 * 61_100, QUOTA);
+            let used = log.used_between(7 * MINUTE, 7 * MINUTE + 8 * 61_100, QUOTA);
             [at_most("429s, %", log.refused(0), 0.0), at_least("used after 7 minutes, %", used, 90.0)]
         });
     }

@@ -87,6 +87,7 @@ impl Authority {
             rollouts: self.rollouts.parts(policy, now),
         };
         let Some(proxy) = self.proxies.get_mut(&report.proxy) else { return synced };
+        proxy.leased_at.get_or_insert(now);
         proxy.polled.append(&mut proxy.doubted);
         synced.polls.extend(proxy.polled.iter().flat_map(Reservation::parts).map(|(scope, _)| scope.key.clone()));
         let mut rotation = std::mem::take(&mut proxy.rotation);
@@ -118,7 +119,7 @@ impl Authority {
     /// Adds what the proxy must hear of one scope. Says whether the scope stays in its rotation.
     fn review_scope(&mut self, scope: &Scope, proxy: Holder, is_small: bool, synced: &mut Synced) -> bool {
         let (key, now) = (&scope.key, synced.now);
-        let (cx, is_contended) = (self.granting(now), self.is_contended(key, now));
+        let (cx, is_contended) = (self.granting(now), self.is_contended(key, now) || !self.is_in_charge(now));
         if is_contended {
             synced.next_report_in = CONTENDED_INTERVAL;
         }

@@ -12,7 +12,7 @@ use super::isolation::Isolation;
 use super::rollouts::Rollouts;
 use super::tickets::Tickets;
 use super::versions::Versions;
-use super::{Extent, Outcome, Reply, Report, SILENCE, Verdict};
+use super::{CATCH_UP, Extent, Outcome, Reply, Report, SILENCE, Verdict};
 use crate::admission::Reservation;
 use crate::ledger::{Allowance, Context, Holder, Living, MemoryLedger, Record};
 use crate::policy::{Key, Level, Scope};
@@ -20,6 +20,8 @@ use crate::{Overrides, Policy, PolicyError, Span, Time};
 
 /// After a start, how long the proxies that were there before get to report before anything is handed out.
 const WARM_UP: Span = Span::seconds(2);
+/// After that, how long they get to take up their leases, and to report what they spent until then.
+const HANDOVER: Span = Span::SECOND;
 /// How long a change is pressed on every proxy, and a refusal keeps a scope from being leased.
 const HOT: Span = Span::SECOND;
 
@@ -40,6 +42,9 @@ pub(super) struct Proxy {
     sequence: u64,
     #[serde(skip)]
     pub seen: u64,
+    /// When this sidecar first gave it leases. Until they arrived it went on spending its own part.
+    #[serde(skip)]
+    pub leased_at: Option<Time>,
     #[serde(skip)]
     pub rotation: Rotation,
     /// Grants that it has not named in time, perhaps because the worker that got them died. Their scopes are polled,
@@ -74,7 +79,8 @@ pub struct Authority {
     started_at: Time,
     /// Some proxy has reported counts that the store did not know of, so others may yet do the same.
     expects_strangers: bool,
-    is_warm: bool,
+    warm_at: Option<Time>,
+    is_handed_over: bool,
 }
 
 pub(super) fn context(now: Time) -> Context<'static> {
@@ -181,8 +187,20 @@ impl Authority {
 
     pub(super) fn is_ready(&mut self, now: Time) -> bool {
         let all_back = || !self.expects_strangers && self.proxies.values().all(|proxy| proxy.joined || proxy.silent);
-        self.is_warm = self.is_warm || now - self.started_at >= WARM_UP || all_back();
-        self.is_warm
+        if self.warm_at.is_none() && (now - self.started_at >= WARM_UP || all_back()) {
+            self.warm_at = Some(now);
+        }
+        self.warm_at.is_some()
+    }
+
+    /// Whether it knows all that the proxies spent without it. Before that it hands out nothing.
+    pub(super) fn is_in_charge(&mut self, now: Time) -> bool {
+        let live = || self.proxies.values().filter(|proxy| proxy.joined && !proxy.silent);
+        let has_caught_up = |proxy: &Proxy| proxy.leased_at.is_some_and(|at| proxy.heard_at - at >= CATCH_UP);
+        // A proxy turns down the grants that reach it before it has caught up itself.
+        let is_over = |warm_at| now - warm_at >= HANDOVER || live().nth(1).is_none() || live().all(has_caught_up);
+        self.is_handed_over = self.is_handed_over || self.warm_at.is_some_and(is_over);
+        self.is_handed_over
     }
 
     pub fn sync(&mut self, report: Report, now: Time) -> Reply {

@@ -24,5 +24,7 @@ use crate::Span;
 
 /// A proxy uses its leases for this long after it sent the report that they answer, on its own clock.
 pub const LEASE_LIFE: Span = Span(1500);
+/// After its leases have come back, a proxy reports again this soon: every worker has posted its changes by then.
+pub const CATCH_UP: Span = Span(20);
 /// The sidecar counts a proxy's leases as spent after this much silence.
 pub const SILENCE: Span = Span(2500);

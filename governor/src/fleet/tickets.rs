@@ -60,7 +60,7 @@ impl Authority {
         let Some(policy) = self.versions.use_version(ticket.policy.digest, now) else {
             return Some(Verdict::UnknownPolicy);
         };
-        if !self.is_ready(now) || !self.has_joined(ticket.proxy) {
+        if !self.is_ready(now) || !self.is_in_charge(now) || !self.has_joined(ticket.proxy) {
             return Some(Verdict::NotReady);
         }
         let found = (policy.caller(&ticket.caller), policy.class(&ticket.class), policy.profiles.get(&ticket.profile));

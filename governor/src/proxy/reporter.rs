@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 use super::link::{LINK, Link, OVERRIDES, Reporting};
 use super::post::{Deferred, Post};
 use super::{SharedData, SharedLedger};
-use crate::fleet::{Extent, GaugeReport, LEASE_LIFE, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced};
+use crate::fleet::{
+    CATCH_UP, Extent, GaugeReport, LEASE_LIFE, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced,
+};
 use crate::ledger::{Changes, Context, Gauge, Lease, Ledger, Record, Slot, Step};
 use crate::policy::Key;
 use crate::{Policy, Span, Time};
@@ -15,8 +17,6 @@ use crate::{Policy, Span, Time};
 /// Another worker takes over from a reporter that has been silent this long.
 const TAKEOVER: Span = Span(1200);
 const RETRY: Span = Span(200);
-/// Long enough for every worker to have posted its changes.
-const CATCH_UP: Span = Span(20);
 /// A failure here that is this much older than a report has reached the sidecar with it.
 const POSTING_TIME: Span = Span(100);
 

@@ -1,7 +1,8 @@
 //! Sluice's proxy-wasm filter. It connects Envoy's callbacks to the governor, which decides, and to the dialects,
 //! which read and write the wire formats.
 //!
-//! A request passes [`intake`], then [`dispatch`] or [`refusal`], then [`response`], and ends in [`books`].
+//! A request passes [`intake`], then [`dispatch`] or [`refusal`], then [`response`] and perhaps [`failure`], and
+//! ends in [`books`].
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
@@ -11,6 +12,7 @@ mod books;
 mod credentials;
 mod dispatch;
 mod exchange;
+mod failure;
 mod gateway;
 mod headers;
 #[allow(unsafe_code)]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import others
+import shares
 import sides
 import texts
 import uvloop
@@ -246,14 +247,21 @@ async def rivals(bench):
         row(name, micros(cost(costs[name])), times, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
 
 
+async def sharing(bench):
+    """Guaranteed shares against floods, for 15 minutes. It runs only if named."""
+    table("Shares on real Envoy", "Scene", "Provider 429s", "Quota used", "")
+    for cells in shares.play_all(bench.workspace):
+        row(*cells)
+
+
 USUAL = [small, scale, counting, large, streams, apis, footprint]
-CASES = {case.__name__: case for case in [*USUAL, rivals]}
+CASES = {case.__name__: case for case in [*USUAL, rivals, sharing]}
 
 
 async def main():
     epilog = "\n".join(f"  {name:10} {case.__doc__}" for name, case in CASES.items())
     parser = argparse.ArgumentParser("scripts/bench", None, __doc__, epilog, [], argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", help="the default is all but `rivals`")
+    parser.add_argument("cases", nargs="*", help="the default is all but the last two")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")

@@ -8,9 +8,8 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import ENVOY, free_port
+from harness import ENVOY, SLUICE, free_port
 
-SLUICE = Path(os.environ["SLUICE"])
 YARDSTICK = Path(os.environ["YARDSTICK"])
 PLENTY = {"rpm": 10**12, "tpm": 10**12}
 TYPES = "type.googleapis.com/envoy.extensions"

@@ -11,25 +11,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::choice::{Blocked, Choice, Search};
-use super::{Amounts, Request, Reservation, Scale};
+use super::attempt::{Admission, Attempt, attempt, wave_through};
+use super::choice::Blocked;
+use super::{Amounts, Request, Scale};
 use crate::ledger::{Context, Ledger, Obstacle, Rank, Record, Step};
 use crate::policy::{Level, Scope};
-use crate::{Decision, Grant, Limiter, Refusal, Span, Time};
+use crate::{Decision, Grant, Span, Time};
 
 /// The most requests that one tick looks at, so that it never stalls a worker.
 const WORK_PER_TICK: usize = 256;
 /// A head is tried at least this often, since a refund or an operator can make room early.
 const LONGEST_NAP: Span = Span(100);
-
-/// What became of a request.
-#[derive(Debug)]
-pub enum Admission {
-    Granted(Request, Reservation, Grant),
-    Refused(Request, Refusal),
-    /// The leases do not cover it.
-    Short(Request),
-}
 
 struct Waiter {
     request: Request,
@@ -63,13 +55,6 @@ pub struct Queue {
     backlog: HashMap<Arc<str>, BTreeMap<u8, Amounts>>,
 }
 
-enum Attempt {
-    Granted(Reservation, Grant),
-    Refused(Refusal),
-    Short,
-    Blocked(Blocked),
-}
-
 fn flow_of(request: &Request) -> (u32, u32) {
     (request.caller.tenant.party.id, request.caller.team.as_ref().map_or(0, |(_, team)| team.id))
 }
@@ -86,48 +71,6 @@ fn line_of(request: &Request, own: Option<&Scope>) -> u64 {
 /// The limit of its caller's own that holds a request up, if that is what does.
 fn own_gate(blocked: &Blocked) -> Option<&Arc<Scope>> {
     blocked.nearest().map(|delay| &delay.gate).filter(|gate| gate.level.is_callers())
-}
-
-fn attempt(
-    ledger: &mut impl Ledger,
-    request: &Request,
-    line: Option<u64>,
-    ahead: Amounts,
-    cx: &Context<'_>,
-) -> Attempt {
-    // A take fails only when another worker has just succeeded, so this ends.
-    loop {
-        ledger.refresh();
-        match (Search { ledger, cx, request, line, ahead }).run() {
-            Choice::Take(index) => {
-                if let Some((reservation, grant)) = Reservation::take(ledger, request, index, line, true, cx) {
-                    return Attempt::Granted(reservation, grant);
-                }
-            }
-            Choice::Short => return Attempt::Short,
-            Choice::Never(refusal) => return Attempt::Refused(refusal),
-            Choice::Later(blocked) => return Attempt::Blocked(blocked),
-        }
-    }
-}
-
-/// Lets a request through that `refusal` or a wait would have stopped. One that would have been refused takes
-/// nothing, so the counts stay what they would be if the policy were enforced.
-fn wave_through(
-    ledger: &mut impl Ledger,
-    request: Request,
-    refusal: Refusal,
-    waits: bool,
-    cx: &Context<'_>,
-) -> Admission {
-    let is_quota = !matches!(refusal.decision, Decision::Paused) && refusal.limiter != Limiter::Context;
-    let Some(target) = refusal.target.filter(|_| is_quota && refusal.scope.is_some()) else {
-        return Admission::Refused(request, refusal);
-    };
-    if waits && let Some((reservation, grant)) = Reservation::take(ledger, &request, target, None, false, cx) {
-        return Admission::Granted(request, reservation, Grant { queued: true, ..grant });
-    }
-    Admission::Granted(request, Reservation::default(), Grant { target, shadow: Some(refusal), ..Grant::default() })
 }
 
 impl Queue {

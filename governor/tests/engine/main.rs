@@ -1,6 +1,7 @@
 //! Admission through its public interface: workers over shared data, alone and with a sidecar.
 
 mod cooldowns;
+mod handover;
 mod learning;
 mod limits;
 mod properties;

@@ -48,7 +48,8 @@ gateway:
     annotations: {}
   resources:
     requests: {cpu: 500m, memory: 512Mi}
-    limits: {memory: 2Gi}
+    # Enough for the full queues of all built-in classes; see docs/limits.md.
+    limits: {memory: 5Gi}
   pod:
     labels: {}
     annotations: {}

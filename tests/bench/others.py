@@ -8,7 +8,7 @@ from sides import Side, key, listening
 
 from harness import ROOT, free_port
 
-LITELLM, PORTKEY = "litellm[proxy]==1.114.3", "@portkey-ai/gateway@1.15.2"
+LITELLM, PORTKEY = "litellm[proxy]==1.108.22", "@portkey-ai/gateway@1.15.2"
 FOLDER = ROOT / ".tools/rivals"
 # Portkey has no option for its address.
 ON_LOOPBACK = """

@@ -56,6 +56,8 @@ async def compare(contenders, connections=16, rounds=ROUNDS):
     for _ in range(rounds + 1):
         for name, (side, source) in contenders.items():
             batch, pids = source(), [pid for pid in (side.pid, side.sidecar) if pid]
+            # Some gateways close a connection while it waits for its turn.
+            opened[name] = [await wire.connect(side.port) if it[0].at_eof() else it for it in opened[name]]
             before = [sides.cpu_seconds(pid) for pid in pids]
             await wire.send_all(opened[name], batch)
             costs[name].append([(sides.cpu_seconds(p) - was) / len(batch) for p, was in zip(pids, before, strict=True)])

@@ -83,6 +83,10 @@ class Provider(asyncio.Protocol):
             head, found, data = self.buffer.partition(b"\r\n\r\n")
             if not found:
                 return
+            if not head.startswith(b"POST "):
+                # A gateway may ask for the list of models.
+                self.buffer = b""
+                return self.transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
             self.buffer, self.head, self.missing = b"", head, int(LENGTH.search(head)[1])
         self.missing -= len(data)
         if self.missing == 0:

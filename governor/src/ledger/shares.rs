@@ -98,7 +98,7 @@ impl Stake {
 /// A bucket's depth, as a part of the window. The larger a share, the shorter its burst: a burst comes out of what
 /// the others may need at once.
 fn rate_depth(share: f64) -> f64 {
-    0.5 * (1.0 - share).max(0.2)
+    (1.0 - 1.25 * share).clamp(0.1, 0.6)
 }
 
 fn is_something(share: f64) -> bool {

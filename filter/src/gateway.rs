@@ -28,6 +28,9 @@ const ROUND: Span = Span(250);
 /// Passing a tally on costs by its rows, so a busy worker keeps one with more for up to `LONGEST_TALLY`.
 const FEW_ROWS: usize = 64;
 const LONGEST_TALLY: Span = Span(900);
+/// Envoy carries out the replies and resumptions of one callback each inside the one before, so some hundreds of them
+/// overflow its stack. The rest wait for the next callback.
+const ACTIONS_AT_ONCE: u32 = 32;
 
 /// What a worker keeps through updates of the policy.
 pub struct Vm {
@@ -41,6 +44,7 @@ pub struct Vm {
     pub metrics: Metrics,
     pub courier: Courier,
     pub random: fastrand::Rng,
+    actions_left: u32,
 }
 
 fn random() -> u64 {
@@ -59,6 +63,7 @@ impl Vm {
             metrics: Metrics::default(),
             courier: Courier::new(random()),
             random: fastrand::Rng::with_seed(random()),
+            actions_left: 0,
         }
     }
 }
@@ -136,7 +141,13 @@ impl<'a> Filter<'a> {
         self.core.worker.policy()
     }
 
+    /// For a callback that comes from Envoy's event loop, and so not from inside an earlier action.
+    pub fn renew_actions(&mut self) {
+        self.vm.actions_left = ACTIONS_AT_ONCE;
+    }
+
     pub fn tick(&mut self, exchanges: &mut Exchanges) {
+        self.renew_actions();
         let now = self.now();
         self.core.ticked_at = now;
         self.core.worker.tick(now);
@@ -145,12 +156,15 @@ impl<'a> Filter<'a> {
             return;
         }
         self.core.round_at = now;
+        let mut ended = 0;
         for exchange in exchanges.values_mut() {
             match exchange.stage {
+                _ if ended == ACTIONS_AT_ONCE => break,
                 Stage::Reading(_) if !self.core.is_wired => self.check_wiring(exchange),
                 Stage::Sent(_) => self.check_time(exchange),
-                _ => {}
+                _ => continue,
             }
+            ended += u32::from(matches!(exchange.stage, Stage::Over));
         }
         host::enter(self.context);
         self.vm.trails.expire(now);
@@ -183,7 +197,10 @@ impl<'a> Filter<'a> {
     pub fn act(&mut self, exchanges: &mut Exchanges, running: Option<u32>) {
         let mut entered = self.context;
         let mut enter = |id: u32| id == std::mem::replace(&mut entered, id) || host::enter(id);
-        while let Some(action) = self.core.worker.next_action() {
+        while self.vm.actions_left > 0
+            && let Some(action) = self.core.worker.next_action()
+        {
+            self.vm.actions_left -= 1;
             match action {
                 Action::Go(id, flight) => match exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
                     Some(exchange) => {

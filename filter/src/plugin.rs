@@ -30,6 +30,10 @@ impl Handle {
     fn on_grpc_response(&self, context: u32, token: u32, status: u32, size: usize) {
         self.run(context, |filter, exchanges| {
             let message = (status == 0).then(|| host::buffer(BufferType::GrpcReceiveBuffer, size));
+            // A call that fails at once is reported from inside the callback that made it.
+            if message.is_some() {
+                filter.renew_actions();
+            }
             filter.on_sidecar_response(token, status, message.as_deref());
             filter.act(exchanges, None);
         });
@@ -97,6 +101,7 @@ impl Stream {
     fn on_request(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange)) -> Action {
         let sent = self.gateway.run(self.id, |filter, exchanges| {
             step(filter, exchanges.get_mut(&self.id)?);
+            filter.renew_actions();
             filter.act(exchanges, Some(self.id));
             exchanges.get(&self.id).filter(|exchange| exchange.is_sent()).map(|_| ())
         });

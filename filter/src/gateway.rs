@@ -1,6 +1,7 @@
 //! The filter's state in one worker, and what it does on every tick.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -80,6 +81,9 @@ pub struct Core {
     pub sidecar: Option<Sidecar>,
     /// A body has reached the filter while it held the headers, so Envoy is wired as it must be.
     pub is_wired: bool,
+    root: u32,
+    /// Calls to the sidecar that came up in some stream's callback. The SDK would drop the answer if that stream ended.
+    for_root: VecDeque<Action>,
     pub is_logged: bool,
     /// The time of the last tick: exact enough for the age of a stream's last chunk, and free.
     pub ticked_at: Time,
@@ -89,7 +93,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(configuration: &[u8]) -> Result<Core, String> {
+    pub fn new(root: u32, configuration: &[u8]) -> Result<Core, String> {
         let text = str::from_utf8(configuration).map_err(|_| "it is not UTF-8 text; give it as a StringValue")?;
         let policy = Policy::parse(text).map_err(|error| error.to_string())?;
         if let (None, Some((profile, _))) = (policy.sidecar(), policy.rollouts().next()) {
@@ -105,6 +109,8 @@ impl Core {
             secrets,
             sidecar,
             is_wired: false,
+            root,
+            for_root: VecDeque::new(),
             is_logged,
             ticked_at: now,
             round_at: now,
@@ -197,11 +203,15 @@ impl<'a> Filter<'a> {
     pub fn act(&mut self, exchanges: &mut Exchanges, running: Option<u32>) {
         let mut entered = self.context;
         let mut enter = |id: u32| id == std::mem::replace(&mut entered, id) || host::enter(id);
+        let is_root = self.context == self.core.root;
         while self.vm.actions_left > 0
-            && let Some(action) = self.core.worker.next_action()
+            && let Some(action) =
+                is_root.then(|| self.core.for_root.pop_front()).flatten().or_else(|| self.core.worker.next_action())
         {
             self.vm.actions_left -= 1;
             match action {
+                Action::Ask(id, _) if !is_root && id as u32 != self.context => self.core.for_root.push_back(action),
+                Action::Report(_) if !is_root => self.core.for_root.push_back(action),
                 Action::Go(id, flight) => match exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
                     Some(exchange) => {
                         self.dispatch(exchange, flight);
@@ -216,7 +226,8 @@ impl<'a> Filter<'a> {
                         self.refuse(exchange, &request, &refusal);
                     }
                 }
-                Action::Ask(id, ticket) => self.ask(id, &ticket),
+                Action::Ask(id, ticket) if self.core.worker.is_asking(id) => self.ask(id, &ticket),
+                Action::Ask(..) => {}
                 Action::Withdraw(id) => self.withdraw(id),
                 Action::Report(report) => self.report(&report),
             }

@@ -66,7 +66,7 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        match Core::new(&host::buffer(BufferType::PluginConfiguration, size)) {
+        match Core::new(self.id, &host::buffer(BufferType::PluginConfiguration, size)) {
             Ok(core) => {
                 self.gateway = Handle(Rc::new(RefCell::new(Some(Gateway { core, exchanges: Exchanges::default() }))));
                 host::tick_every(TICK_MILLIS);

@@ -33,6 +33,11 @@ impl<S: SharedData> Worker<S> {
         self.actions.push_back(Action::Ask(id, ticket));
     }
 
+    /// Whether a request still waits for the sidecar's verdict.
+    pub fn is_asking(&self, id: u64) -> bool {
+        self.asked.contains_key(&id)
+    }
+
     /// The sidecar's verdict on a ticket; `None` if the call failed.
     pub fn verdict(&mut self, id: u64, verdict: Option<Verdict>, now: Time) {
         if let Some(Verdict::Granted { id: granted, .. }) = &verdict {

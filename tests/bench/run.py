@@ -250,7 +250,7 @@ async def rivals(bench):
 
 
 async def sharing(bench):
-    """Guaranteed shares against floods, for 15 minutes. It runs only if named."""
+    """Guaranteed shares against floods, for 10 minutes. It runs only if named."""
     table("Shares on real Envoy", "Scene", "Provider 429s", "Quota used", "")
     for cells in shares.play_all(bench.workspace):
         row(*cells)

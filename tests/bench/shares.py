@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness import MODEL, Simulator, Up, run_load
 from harness.calls import by, by_header
 
-MINUTES = 15
+MINUTES = 10
 MEAN_OUTPUT = 207
 FLOOD = {"owner": {"share": "30%"}, "flood": {"class": "batch"}}
 RIVAL = {"owner": {"share": "30%"}, "flood": {"class": "batch", "share": "70%"}}

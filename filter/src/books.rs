@@ -29,7 +29,7 @@ pub struct End {
 /// The access log's object. It holds no text of a prompt, and no secret.
 #[derive(Serialize)]
 struct Line<'a> {
-    trace_id: &'a str,
+    trace_id: String,
     tenant: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     team: Option<&'a str>,
@@ -62,13 +62,6 @@ struct Line<'a> {
     /// What was charged beyond the figures above, which are the ones in the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     passes: Option<Usage>,
-}
-
-fn write_log(line: &impl Serialize) {
-    let mut json = Vec::with_capacity(512);
-    if serde_json::to_writer(&mut json, line).is_ok() {
-        host::set_property(LOG_PROPERTY, &json);
-    }
 }
 
 /// One request's part of the tally.
@@ -136,10 +129,10 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn log(&self, exchange: &Exchange, decision: &str) {
+    fn line(&self, exchange: &Exchange, decision: &'static str) -> Line<'_> {
         let (labels, totals) = (&self.labels, &self.totals);
-        write_log(&Line {
-            trace_id: &exchange.trail.trace_id(),
+        Line {
+            trace_id: exchange.trail.trace_id(),
             tenant: &labels.tenant,
             team: labels.team.as_deref(),
             key_id: labels.key_id.as_deref(),
@@ -162,7 +155,7 @@ impl<'a> Row<'a> {
             cache_read_tokens: totals.cache_read_tokens.saturating_sub(self.passes.cache_read),
             cache_write_tokens: totals.cache_write_tokens.saturating_sub(self.passes.cache_write),
             passes: Some(self.passes).filter(|passes| *passes != Usage::default()),
-        });
+        }
     }
 }
 
@@ -228,16 +221,14 @@ impl Filter<'_> {
         let mut row = Row::new(request, target, refusal.decision, self.now() - request.arrived);
         row.refused(refusal);
         // A caller's own limit says nothing of the rollout.
-        if refusal.scope.as_ref().is_some_and(|key| Level::is_providers(key)) {
+        if refusal.scope.as_ref().is_some_and(|key| Level::is_provider_key(key)) {
             self.sample_rollout(exchange, request, |sample| sample.fell_back += 1);
         }
         self.enter_row(exchange, row, Some(message));
     }
 
     fn enter_row(&mut self, exchange: &Exchange, row: Row<'_>, note: Option<String>) {
-        if self.core.is_logged {
-            row.log(exchange, row.labels.decision.name());
-        }
+        self.write_log(|| row.line(exchange, row.labels.decision.name()));
         if let Some(message) = note.filter(|_| self.core.sidecar.is_some()) {
             self.vm.tally.note(row.note(exchange, message));
         }
@@ -265,13 +256,20 @@ impl Filter<'_> {
         }
     }
 
+    fn write_log<T: Serialize>(&self, line: impl FnOnce() -> T) {
+        if let Some(Ok(json)) = self.core.is_logged.then(|| serde_json::to_vec(&line())) {
+            host::set_property(LOG_PROPERTY, &json);
+        }
+    }
+
     /// Its caller left while it waited.
     pub fn log_departure(&self, exchange: &Exchange, request: &Request) {
-        Row::new(request, None, Decision::Queued, self.now() - request.arrived).log(exchange, "abandoned");
+        let row = Row::new(request, None, Decision::Queued, self.now() - request.arrived);
+        self.write_log(|| row.line(exchange, "abandoned"));
     }
 
     pub fn log_invalid(&mut self, trace_id: &str, invalid: &Invalid) {
-        write_log(&BTreeMap::from([("trace_id", trace_id), ("decision", "invalid"), ("cause", invalid.code)]));
+        self.write_log(|| BTreeMap::from([("trace_id", trace_id), ("decision", "invalid"), ("cause", invalid.code)]));
         self.vm.metrics.invalid(invalid.code);
     }
 }

@@ -157,22 +157,28 @@ impl<'a> Filter<'a> {
         let now = self.now();
         self.core.ticked_at = now;
         self.core.worker.tick(now);
-        self.act(exchanges, None);
-        if (self.core.round_at..self.core.round_at + ROUND).contains(&now) {
-            return;
+        if !(self.core.round_at..self.core.round_at + ROUND).contains(&now) {
+            self.core.round_at = now;
+            self.end_overdue(exchanges);
+            self.finish_round(exchanges, now);
         }
-        self.core.round_at = now;
-        let mut ended = 0;
+        self.act(exchanges, None);
+    }
+
+    fn end_overdue(&mut self, exchanges: &mut Exchanges) {
         for exchange in exchanges.values_mut() {
             match exchange.stage {
-                _ if ended == ACTIONS_AT_ONCE => break,
+                _ if self.vm.actions_left == 0 => break,
                 Stage::Reading(_) if !self.core.is_wired => self.check_wiring(exchange),
                 Stage::Sent(_) => self.check_time(exchange),
                 _ => continue,
             }
-            ended += u32::from(matches!(exchange.stage, Stage::Over));
+            self.vm.actions_left -= u32::from(matches!(exchange.stage, Stage::Over));
         }
         host::enter(self.context);
+    }
+
+    fn finish_round(&mut self, exchanges: &Exchanges, now: Time) {
         self.vm.trails.expire(now);
         self.vm.metrics.sample(&mut self.core.worker, now);
         let is_young = (self.vm.tallied_at..self.vm.tallied_at + LONGEST_TALLY).contains(&now);

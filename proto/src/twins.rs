@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use sluice_governor::admission::{Amounts, Demand, Input, Output};
 use sluice_governor::fleet::{
-    Debit, Extent, GaugeLease, GaugeReport, News, Outcome, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced,
-    Ticket, Verdict, Withdrawal,
+    Correction, Debit, Extent, GaugeLease, GaugeReport, News, Outcome, PolicyRef, Reply, Report, ScopeLease,
+    ScopeReport, Synced, Ticket, Verdict, Withdrawal,
 };
 use sluice_governor::ledger::{BenchedKey, Cooldown, Health, Slot};
 use sluice_governor::policy::{GaugeId, Period};
@@ -19,11 +19,12 @@ structs! {
     PolicyRef { digest, json }
     GaugeId { meter, period }
 
-    Report { proxy, sequence, now, policy, extent, revision, scopes, redeemed, debits, news }
+    Report { proxy, sequence, now, policy, extent, revision, scopes, redeemed, debits, corrections, news }
     ScopeReport { key, born, gauges }
     GaugeReport { id, spent, held, ceiling, recent, refunds }
     Slot { expires, amount }
     Debit { key, priority, owners, amounts }
+    Correction { key, tenant, team, owners, guessed, used }
     Amounts { requests, tokens, input_tokens, output_tokens, nano_usd, concurrency }
     News { key, sent, outcome, limits }
     LimitReport { meter, window, limit, remaining }

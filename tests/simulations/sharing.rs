@@ -123,6 +123,19 @@ fn greedy_tenants_that_can_wait_are_served_by_weight() {
 }
 
 #[test]
+fn workers_that_take_turns_keep_up_with_a_large_quota() {
+    const LARGE: u64 = 100 * QUOTA;
+    let mut table = Table::default();
+    table.row("Two batch tenants on 20M TPM, no sidecar", |seed| {
+        let tenants = "tenants: {a: {class: batch, weight: 0.1}, b: {class: batch, weight: 0.2}}";
+        let scenario = Scenario::new(seed, ALONE, &[LARGE]).lasting(2 * MINUTE).policy(tenants);
+        let log = scenario.flow("a", offering(LARGE)).flow("b", offering(LARGE)).run();
+        [log.few_429s(), at_least("used after a minute, %", log.used_between(MINUTE, log.end, LARGE), 95.0)]
+    });
+    table.check();
+}
+
+#[test]
 fn greedy_tenants_that_cannot_wait_are_served_by_weight() {
     ten_tenants("with weights", FIRST_COME, |weight| format!("weight: {weight}"));
 }

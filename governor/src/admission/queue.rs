@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::attempt::{Admission, Attempt, attempt, wave_through};
 use super::choice::Blocked;
 use super::{Amounts, Request, Scale};
-use crate::ledger::{Context, Ledger, Obstacle, Rank, Record, Step};
+use crate::ledger::{Context, Head, Ledger, Obstacle, Rank, Record, Step};
 use crate::policy::{Level, Scope};
 use crate::{Decision, Grant, Span, Time};
 
@@ -290,9 +290,10 @@ impl Queue {
         let gates = blocked.gates(request.deadline);
         let left = line.gates.iter().filter(|old| gates.iter().all(|delay| delay.gate.key != old.key));
         left.for_each(|gate| unmark(ledger, gate, line_id, cx));
+        let head = Head { line: line_id, arrived: request.arrived, has_rivals: line.flows.len() > 1 };
         for delay in &gates {
             let (stake, obstacle) = (request.stake(&delay.gate), Obstacle { soonest, ..delay.obstacle });
-            let mark = |record: &mut Record| Step::of(record.mark(&stake, request.arrived, line_id, obstacle, cx), ());
+            let mark = |record: &mut Record| Step::of(record.mark(&stake, head, obstacle, cx), ());
             ledger.apply(&delay.gate.key, mark);
         }
         line.gates = gates.iter().map(|delay| delay.gate.clone()).collect();

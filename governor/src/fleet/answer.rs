@@ -11,7 +11,7 @@ use super::books::Page;
 use super::leasing::{Terms, review};
 use super::{Authority, Report, Synced};
 use crate::admission::Reservation;
-use crate::ledger::Holder;
+use crate::ledger::{Context, Holder};
 use crate::policy::{Key, Level, Scope};
 use crate::{Policy, Span, Time};
 
@@ -62,7 +62,7 @@ impl Authority {
         let counted = || policy.scopes.iter().filter(|scope| !scope.limits.is_empty() && !scope.is_template);
         let is_small = counted().nth(LEASED_AHEAD).is_none();
         let ahead = counted().filter(|scope| is_small || scope.level.is_provider()).map(|scope| &scope.key);
-        let providers = self.ledger.records.keys().filter(|key| Level::is_providers(key));
+        let providers = self.ledger.records.keys().filter(|key| Level::is_provider_key(key));
         let paged = self.books.keys().filter(|key| self.page(key, proxy).is_some());
         let mut rotation = Rotation::default();
         rotation.extend(&ahead.chain(providers).chain(paged).cloned().collect());
@@ -92,10 +92,13 @@ impl Authority {
         synced.polls.extend(proxy.polled.iter().flat_map(Reservation::parts).map(|(scope, _)| scope.key.clone()));
         let mut rotation = std::mem::take(&mut proxy.rotation);
         let mut finished = Vec::new();
+        let (cx, is_in_charge) = (self.granting(now), self.is_in_charge(now));
         for key in self.due_for_review(report, &mut rotation) {
             let scope = policy.scope(&key).or_else(|| self.versions.scope(&key));
             let is_small = rotation.order.len() <= LEASED_AHEAD;
-            if !scope.is_some_and(|scope| self.review_scope(&scope, report.proxy, is_small, &mut synced)) {
+            let withheld = !is_in_charge || self.is_contended(&key, now);
+            let terms = Terms { proxy: report.proxy, proxies: synced.proxies.into(), withheld };
+            if !scope.is_some_and(|scope| self.review_scope(&scope, terms, is_small, &cx, &mut synced)) {
                 finished.push(key);
             }
         }
@@ -111,20 +114,29 @@ impl Authority {
         rotation.extend(&keys);
         keys.extend(rotation.turn(|key| self.page(key, report.proxy).is_none_or(|page| page.told.is_none())).cloned());
         keys.extend(
-            self.hot.keys().filter(|key| Level::is_providers(key) || self.page(key, report.proxy).is_some()).cloned(),
+            self.hot
+                .keys()
+                .filter(|key| Level::is_provider_key(key) || self.page(key, report.proxy).is_some())
+                .cloned(),
         );
         keys
     }
 
     /// Adds what the proxy must hear of one scope. Says whether the scope stays in its rotation.
-    fn review_scope(&mut self, scope: &Scope, proxy: Holder, is_small: bool, synced: &mut Synced) -> bool {
-        let (key, now) = (&scope.key, synced.now);
-        let (cx, is_contended) = (self.granting(now), self.is_contended(key, now) || !self.is_in_charge(now));
-        if is_contended {
+    fn review_scope(
+        &mut self,
+        scope: &Scope,
+        terms: Terms,
+        is_small: bool,
+        cx: &Context<'_>,
+        synced: &mut Synced,
+    ) -> bool {
+        let (key, now) = (&scope.key, cx.now);
+        if terms.withheld {
             synced.next_report_in = CONTENDED_INTERVAL;
         }
         let (book, record) = self.open(scope, now);
-        let page = book.pages.entry(proxy).or_default();
+        let page = book.pages.entry(terms.proxy).or_default();
         let is_ahead = !key.contains('#') && (is_small || scope.level.is_provider());
         let is_unused = !is_ahead && now - page.active_at > UNUSED_LEASE;
         let is_open = page.entries.iter().any(|entry| entry.held > 0 || entry.ceiling > entry.leased);
@@ -132,8 +144,8 @@ impl Authority {
         if is_open && now - page.reported_at > POLL_AFTER {
             synced.polls.push(key.clone());
         }
-        let terms = Terms { proxy, proxies: synced.proxies.into(), withheld: is_contended || is_unused };
-        if let Some(lease) = review(book, record, scope, terms, &cx) {
+        let terms = Terms { withheld: terms.withheld || is_unused, ..terms };
+        if let Some(lease) = review(book, record, scope, terms, cx) {
             synced.leases.push(lease);
             self.unstored.insert(key.clone());
         }

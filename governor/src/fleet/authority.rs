@@ -257,6 +257,11 @@ impl Authority {
                 self.open(&scope, now).1.debit(&scope, &debit.owners, debit.priority, &debit.amounts, &cx);
             }
         }
+        for correction in &report.corrections {
+            if let Some(scope) = policy.scope(&correction.key) {
+                self.open(&scope, now).1.correct(&scope, correction, &cx);
+            }
+        }
         for news in &report.news {
             let Some(scope) = policy.scope(&news.key) else { continue };
             let record = self.open(&scope, now).1;

@@ -45,6 +45,7 @@ pub struct Report {
     /// The grants that `scopes` already includes, or that were not used.
     pub redeemed: Vec<u64>,
     pub debits: Vec<Debit>,
+    pub corrections: Vec<Correction>,
     pub news: Vec<News>,
 }
 
@@ -79,6 +80,17 @@ pub struct Debit {
     /// The parties that have a share of this scope, each with its share.
     pub owners: Vec<(u32, f64)>,
     pub amounts: Amounts,
+}
+
+/// What requests that had waited used, against the guess on which their parties were debited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Correction {
+    pub key: Key,
+    pub tenant: u32,
+    pub team: u32,
+    pub owners: Vec<(u32, f64)>,
+    pub guessed: Amounts,
+    pub used: Amounts,
 }
 
 /// What a provider did with a call.

@@ -107,6 +107,13 @@ impl Fairness {
         }
     }
 
+    /// Adds to their service what a request used beyond the guess, which may be negative.
+    pub fn correct(&mut self, parties: [u32; 2], excess: f64) {
+        for service in self.services.iter_mut().filter(|service| parties.contains(&service.party)) {
+            service.served += excess / service.weight;
+        }
+    }
+
     /// Notes that their request was held back. Says whether that is news.
     pub fn hold_back(&mut self, parties: &[Party; 2], priority: u8, now: Time) -> bool {
         let services = self.services(parties);

@@ -17,7 +17,7 @@ use foldhash::HashMap;
 pub use fit::{Fit, Obstacle, Room};
 pub use gauge::{Changes, Gauge, Lease};
 pub use health::{BenchedKey, Cooldown, Health};
-pub use order::{Mark, Rank};
+pub use order::{Head, Mark, Rank};
 pub use record::{Record, Taken, Want};
 pub use ring::{Ring, Slot, newest, total};
 pub use shares::{Credit, Shares, Stake};

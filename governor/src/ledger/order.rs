@@ -3,6 +3,9 @@
 //! A worker's best waiters leave a [`Mark`] on the record that they wait for, and every request of a worse [`Rank`]
 //! yields to it. So a large request is not starved by small ones, and checking costs no further read. A mark
 //! expires unless it is renewed, so a dead worker holds nobody up.
+//!
+//! Once a marked party has been served, another may head that line, and only its worker can tell. So the mark of a
+//! line of several flows keeps the rank that it had, until that worker has looked again.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +20,8 @@ const MARKS_PER_HOLDER: usize = 4;
 /// workers would have to take turns request by request.
 const TICK_MS: u64 = 10;
 const SERVICE_STEP: f64 = 10.0;
+/// The milliseconds of load that outdate a mark. It is over a tick's worth, so ticks do not slow a large quota.
+const OUTDATED_LOAD: f64 = 20.0;
 
 /// The least goes first: guaranteed traffic, then by priority, then the least served tenant and team, then by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,13 +33,13 @@ pub struct Rank {
 }
 
 impl Rank {
-    fn new(shares: &Shares, credit: Credit, priority: u8, parties: &[Party; 2], arrived: Time) -> Rank {
-        let served = shares.fairness.served(parties).map(|served| (served / SERVICE_STEP) as u64);
+    fn new(credit: Credit, priority: u8, served: [f64; 2], arrived: Time) -> Rank {
+        let served = served.map(|served| (served / SERVICE_STEP) as u64);
         Rank { credit, priority, served, arrived: arrived.0 / TICK_MS }
     }
 
     pub(super) fn of(shares: &Shares, stake: &Stake, credit: Credit, arrived: Time) -> Rank {
-        Rank::new(shares, credit, stake.priority, &stake.parties, arrived)
+        Rank::new(credit, stake.priority, shares.fairness.served(&stake.parties), arrived)
     }
 
     /// The rank over two scopes, either of which could serve the request.
@@ -45,6 +50,15 @@ impl Rank {
     }
 }
 
+/// The waiter that goes next in one line of a queue.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub line: u64,
+    pub arrived: Time,
+    /// Other flows wait in its line.
+    pub has_rivals: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub holder: Holder,
@@ -53,6 +67,8 @@ pub struct Mark {
     pub credit: Credit,
     pub priority: u8,
     pub parties: [Party; 2],
+    /// How much they had been served, if other flows wait in its line.
+    pub served: Option<[f64; 2]>,
     pub arrived: Time,
     /// What it waits for, and the soonest that it can go.
     pub limiter: Limiter,
@@ -62,7 +78,10 @@ pub struct Mark {
 
 impl Mark {
     fn rank(&self, shares: &Shares) -> Rank {
-        Rank::new(shares, self.credit, self.priority, &self.parties, self.arrived)
+        let (served, [tenant, _]) = (shares.fairness.served(&self.parties), self.parties);
+        let is_outdated = |[then, _]: &[f64; 2]| (served[0] - then) * tenant.weight > OUTDATED_LOAD;
+        let served = self.served.filter(is_outdated).unwrap_or(served);
+        Rank::new(self.credit, self.priority, served, self.arrived)
     }
 }
 

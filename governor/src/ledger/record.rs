@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use super::order::Marks;
 use super::shares::{LONGEST_RATE_WINDOW, Load, Shares};
-use super::{Allowance, Context, Credit, Gauge, Health, Holder, Mark, Obstacle, Rank, Stake};
+use super::{Allowance, Context, Credit, Gauge, Head, Health, Holder, Mark, Obstacle, Rank, Stake};
 use crate::admission::{Amounts, Cost};
+use crate::fleet::Correction;
 use crate::policy::{GaugeId, Period, Scope};
 use crate::{Meter, Remaining, Span, Standing, Time};
 
@@ -112,8 +113,7 @@ impl Record {
     pub fn take(&mut self, scope: &Scope, want: &Want<'_>, holder: Holder, cx: &Context<'_>) -> SmallVec<[Taken; 3]> {
         if cx.allowance != Allowance::Leased && !self.gauges.is_empty() {
             let load = self.debit(scope, &want.stake.owners(), want.stake.priority, &want.cost.expected, cx);
-            let load = if load.rate.0 > 0.0 { load.rate.0 } else { load.budget.0 };
-            self.shares.fairness.serve(&want.stake.parties, load, cx.now);
+            self.shares.fairness.serve(&want.stake.parties, load.millis(), cx.now);
         }
         self.started_at = cx.now;
         if let Some(duration) = want.duration {
@@ -141,6 +141,19 @@ impl Record {
         amounts: &Amounts,
         cx: &Context<'_>,
     ) -> Load {
+        let load = self.load(scope, amounts, cx);
+        self.shares.debit(owners, priority, load, scope, cx.now);
+        load
+    }
+
+    /// Replaces a guess that was debited by what was used.
+    pub(crate) fn correct(&mut self, scope: &Scope, correction: &Correction, cx: &Context<'_>) {
+        let [guessed, used] = [&correction.guessed, &correction.used].map(|amounts| self.load(scope, amounts, cx));
+        self.shares.correct(&correction.owners, used.minus(guessed), scope, cx.now);
+        self.shares.fairness.correct([correction.tenant, correction.team], used.millis() - guessed.millis());
+    }
+
+    fn load(&self, scope: &Scope, amounts: &Amounts, cx: &Context<'_>) -> Load {
         let mut load = Load::default();
         for gauge in &self.gauges {
             let Some(window) = gauge.window(scope, cx) else { continue };
@@ -154,7 +167,6 @@ impl Record {
                 *known = (millis, length);
             }
         }
-        self.shares.debit(owners, priority, load, scope.promised + scope.promised_to_classes, cx.now);
         load
     }
 
@@ -185,15 +197,16 @@ impl Record {
         }
     }
 
-    /// Leaves the mark of a waiter. Says whether the record changed.
-    pub fn mark(&mut self, stake: &Stake, arrived: Time, line: u64, obstacle: Obstacle, cx: &Context<'_>) -> bool {
+    /// Leaves the mark of a line's head. Says whether the record changed.
+    pub fn mark(&mut self, stake: &Stake, head: Head, obstacle: Obstacle, cx: &Context<'_>) -> bool {
         let mark = Mark {
             holder: cx.holder,
-            line,
+            line: head.line,
             credit: self.credit(stake, cx),
             priority: stake.priority,
             parties: stake.parties,
-            arrived,
+            served: head.has_rivals.then(|| self.shares.fairness.served(&stake.parties)),
+            arrived: head.arrived,
             limiter: obstacle.limiter,
             ready: obstacle.soonest,
             renewed: cx.now,

@@ -112,6 +112,18 @@ pub(crate) struct Load {
     pub budget: (f64, Span),
 }
 
+impl Load {
+    /// What counts towards weighted fairness.
+    pub fn millis(self) -> f64 {
+        if self.rate.0 > 0.0 { self.rate.0 } else { self.budget.0 }
+    }
+
+    pub fn minus(self, other: Load) -> Load {
+        let minus = |(own, window): (f64, Span), (other, or): (f64, Span)| (own - other, window.max(or));
+        Load { rate: minus(self.rate, other.rate), budget: minus(self.budget, other.budget) }
+    }
+}
+
 /// Times are in milliseconds, with fractions: on a large quota a request's load is far less than one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Bucket {
@@ -120,6 +132,22 @@ struct Bucket {
     full_at: [f64; 2],
     /// The party is out of credit until then.
     overdrawn_until: Time,
+}
+
+impl Bucket {
+    /// Takes `load` out, or puts it back if it is negative. Says until when that leaves it overdrawn.
+    fn draw(&mut self, mut load: Load, share: f64, scope: &Scope, now: Time) -> Time {
+        // Not all of a rate can be served, so shares that add up to nearly all of it are scaled down alike.
+        load.rate.0 *= ((scope.promised + scope.promised_to_classes) / (1.0 - MARGIN)).max(1.0);
+        let draw = |(full_at, ((load, window), depth)): (&mut f64, ((f64, Span), f64))| {
+            let (now, window) = (now.0 as f64, window.0 as f64);
+            let emptiest = now + (depth + (MOST_DEBT / share).max(1.0)) * window;
+            *full_at = (full_at.max(now) + load / share).min(emptiest).max(now);
+            Time((*full_at - depth * window) as u64)
+        };
+        let loads = [(load.rate, rate_depth(share)), (load.budget, 1.0)];
+        self.full_at.iter_mut().zip(loads).map(draw).fold(now, Time::max)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -202,25 +230,29 @@ impl Shares {
         Reserve::leaving(promised.max(for_priority), MARGIN, window)
     }
 
-    pub(super) fn debit(&mut self, owners: &[(u32, f64)], priority: u8, mut load: Load, promised: f64, now: Time) {
-        // Not all of a rate can be served, so shares that add up to nearly all of it are scaled down alike.
-        load.rate.0 *= (promised / (1.0 - MARGIN)).max(1.0);
+    fn bucket_mut(&mut self, party: u32, now: Time) -> Option<&mut Bucket> {
+        let place = self.buckets.binary_search_by_key(&party, |bucket| bucket.party).unwrap_or_else(|place| {
+            self.buckets.insert(place, Bucket { party, full_at: [0.0; 2], overdrawn_until: now });
+            place
+        });
+        self.buckets.get_mut(place)
+    }
+
+    pub(super) fn debit(&mut self, owners: &[(u32, f64)], priority: u8, load: Load, scope: &Scope, now: Time) {
         if !self.is_outranked(priority, now) {
             self.urgent = Some((priority, now));
         }
         for &(party, share) in owners {
-            let place = self.buckets.binary_search_by_key(&party, |bucket| bucket.party).unwrap_or_else(|place| {
-                self.buckets.insert(place, Bucket { party, full_at: [0.0; 2], overdrawn_until: now });
-                place
-            });
-            let Some(bucket) = self.buckets.get_mut(place) else { continue };
-            let depths = [rate_depth(share), 1.0];
-            for ((full_at, (load, window)), depth) in
-                bucket.full_at.iter_mut().zip([load.rate, load.budget]).zip(depths)
-            {
-                let (now, window) = (now.0 as f64, window.0 as f64);
-                *full_at = (full_at.max(now) + load / share).min(now + (depth + (MOST_DEBT / share).max(1.0)) * window);
-                bucket.overdrawn_until = bucket.overdrawn_until.max(Time((*full_at - depth * window) as u64));
+            if let Some(bucket) = self.bucket_mut(party, now) {
+                bucket.overdrawn_until = bucket.overdrawn_until.max(bucket.draw(load, share, scope, now));
+            }
+        }
+    }
+
+    pub(super) fn correct(&mut self, owners: &[(u32, f64)], excess: Load, scope: &Scope, now: Time) {
+        for &(party, share) in owners {
+            if let Some(bucket) = self.bucket_mut(party, now) {
+                bucket.overdrawn_until = bucket.draw(excess, share, scope, now);
             }
         }
     }

@@ -47,7 +47,7 @@ impl Level {
     }
 
     /// Whether a scope's key is of such a level.
-    pub fn is_providers(key: &str) -> bool {
+    pub fn is_provider_key(key: &str) -> bool {
         key.starts_with(Level::Model.name()) || key.starts_with(Level::Account.name())
     }
 

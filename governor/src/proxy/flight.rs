@@ -132,6 +132,9 @@ impl<S: SharedData> Worker<S> {
     pub fn settle(&mut self, flight: Flight, ending: &Ending, now: Time) -> Request {
         let Some(target) = flight.target() else { return flight.request };
         let used = flight.used(target, ending);
+        if flight.grant.queued {
+            self.correct_debits(&flight, &used, now);
+        }
         let blamed = ending.failure.as_ref().and_then(|failure| {
             let (scope, outcome) = flight.blame(target, failure)?;
             // A limit that an error names comes first: it is the one that was hit.

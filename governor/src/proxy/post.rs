@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{SharedData, SharedLedger};
-use crate::fleet::{Debit, News, Outcome};
+use crate::fleet::{Correction, Debit, News, Outcome};
 use crate::ledger::Step;
 use crate::pattern::stable_hash;
 use crate::policy::Key;
@@ -16,7 +16,7 @@ use crate::{Span, Time};
 
 /// One byte that says whether any post is urgent, and then the posts.
 const POSTS: &str = "posts";
-/// More news or debits than this between two reports are dropped. Counts are never among them.
+/// More news, debits or corrections than this between two reports are dropped. Counts are never among them.
 const MOST_ITEMS: usize = 4096;
 /// Up to this many changes that could wait are reported at once.
 const FEW: usize = 32;
@@ -30,6 +30,7 @@ pub(super) struct Post {
     pub changed: Vec<(Key, bool)>,
     pub redeemed: Vec<u64>,
     pub debits: Vec<Debit>,
+    pub corrections: Vec<Correction>,
     pub news: Vec<News>,
     /// It should not wait for the next report's time.
     pub urgent: bool,
@@ -45,6 +46,17 @@ impl Post {
             known.amounts = known.amounts.plus(&debit.amounts);
         } else if self.debits.len() < MOST_ITEMS {
             self.debits.push(debit);
+        }
+    }
+
+    pub fn correct(&mut self, correction: Correction) {
+        let is_alike = |known: &&mut Correction| {
+            known.team == correction.team && known.owners == correction.owners && known.key == correction.key
+        };
+        if let Some(known) = self.corrections.iter_mut().rev().take(8).find(is_alike) {
+            (known.guessed, known.used) = (known.guessed.plus(&correction.guessed), known.used.plus(&correction.used));
+        } else if self.corrections.len() < MOST_ITEMS {
+            self.corrections.push(correction);
         }
     }
 
@@ -88,6 +100,7 @@ impl Post {
             all.changed.extend(post.changed);
             all.redeemed.extend(post.redeemed);
             post.debits.into_iter().for_each(|debit| all.debit(debit));
+            post.corrections.into_iter().for_each(|correction| all.correct(correction));
             post.news.into_iter().for_each(|news| all.tell(news));
             rest = after;
         }

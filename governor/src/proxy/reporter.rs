@@ -99,6 +99,7 @@ impl Reporter {
             scopes,
             redeemed: post.redeemed,
             debits: post.debits,
+            corrections: post.corrections,
             news: post.news,
         })
     }

@@ -14,7 +14,7 @@ use crate::pattern::stable_hash;
 use crate::policy::{Key, Level};
 
 /// Starts every key. It changes with the layout of any value, since shared data outlives a new module.
-const LAYOUT: &str = "sluice1/";
+const LAYOUT: &str = "sluice2/";
 const SHARDS: u64 = 8192;
 const SHARD_SIZE: usize = 16;
 const MOST_KNOWN: usize = 4096;
@@ -191,7 +191,7 @@ impl<S: SharedData> Ledger for SharedLedger<S> {
         let change = |record: &mut Record| {
             let step = change(record);
             // What a provider's headers teach rests on counts that are up to date.
-            can_wait = matches!(step, Step::Write(_)) && !Level::is_providers(key) && record.is_within_leases();
+            can_wait = matches!(step, Step::Write(_)) && !Level::is_provider_key(key) && record.is_within_leases();
             step
         };
         let (result, written) =

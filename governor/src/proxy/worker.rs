@@ -11,11 +11,11 @@ use super::reporter::Reporter;
 use super::roster::Member;
 use super::waiting::{Space, WaitingRoom};
 use super::{Flight, SharedData, SharedLedger};
-use crate::admission::{Admission, Queue, Request, Reservation, Scale};
-use crate::fleet::{Debit, Reply, Report, Ticket};
+use crate::admission::{Admission, Queue, Request};
+use crate::fleet::{Reply, Report, Ticket};
 use crate::ledger::{Allowance, Context, Step};
 use crate::policy::{Class, Rollout};
-use crate::{Decision, Grant, Limiter, Overrides, Policy, Refusal, Span, Time};
+use crate::{Decision, Limiter, Overrides, Policy, Refusal, Span, Time};
 
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "nearly every action is the largest, so a box would only add work")]
@@ -205,8 +205,9 @@ impl<S: SharedData> Worker<S> {
     pub(super) fn conclude(&mut self, id: u64, admission: Admission, now: Time) {
         match admission {
             Admission::Granted(request, reservation, grant) => {
-                self.post_debits(&request, &reservation, &grant, now);
-                self.go(id, Flight { request, grant, sent: now, reservation, was_ticket: false, answer: None });
+                let flight = Flight { request, grant, sent: now, reservation, was_ticket: false, answer: None };
+                self.post_debits(&flight, now);
+                self.go(id, flight);
             }
             Admission::Refused(request, refusal) => {
                 self.room.leave(id);
@@ -219,23 +220,6 @@ impl<S: SharedData> Worker<S> {
     pub(super) fn go(&mut self, id: u64, flight: Flight) {
         self.room.leave(id);
         self.actions.push_back(Action::Go(id, flight));
-    }
-
-    fn post_debits(&mut self, request: &Request, reservation: &Reservation, grant: &Grant, now: Time) {
-        let Some(target) = request.target(grant.target).filter(|_| self.allowance(now) == Allowance::Leased) else {
-            return;
-        };
-        for (scope, _) in reservation.parts() {
-            let owners = request.stake(scope).owners();
-            if scope.level.is_provider() || !owners.is_empty() {
-                let scale = if scope.level.is_provider() { Scale::provider(target) } else { Scale::plain(target) };
-                // With no share to debit, only the priority is news.
-                let amounts =
-                    if owners.is_empty() { Default::default() } else { scale.cost(&request.demand, target).expected };
-                let (key, priority) = (scope.key.clone(), request.class.priority);
-                self.outbox.debit(Debit { key, priority, owners: owners.into_vec(), amounts });
-            }
-        }
     }
 
     /// The sidecar's reply to a report; `None` if the call failed.

@@ -8,8 +8,9 @@ use crate::rig::{at, model};
 /// Whether a proxy's report is answered with anything to spend.
 fn is_leased(sidecar: &mut Authority, proxy: u64, extent: Extent, now: Time) -> bool {
     let policy = PolicyRef { digest: sidecar.policy().unwrap().source.digest, json: None };
-    let (revision, scopes, redeemed, debits, news) = Default::default();
-    let report = Report { proxy, sequence: now.0, now, policy, extent, revision, scopes, redeemed, debits, news };
+    let (revision, scopes, redeemed, debits, corrections, news) = Default::default();
+    let report =
+        Report { proxy, sequence: now.0, now, policy, extent, revision, scopes, redeemed, debits, corrections, news };
     let Reply::Synced(synced) = sidecar.sync(report, now) else { return false };
     synced.leases.iter().flat_map(|lease| &lease.gauges).any(|gauge| gauge.ceiling > 0)
 }

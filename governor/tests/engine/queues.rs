@@ -2,7 +2,7 @@
 
 use sluice_governor::{Decision, Limiter, Overrides, Span, Standing};
 
-use crate::rig::{Call, Rig, assert_about, call, model, policy, rigs};
+use crate::rig::{Call, Rig, assert_about, call, model, policy, rigs, used};
 
 const ONE_A_SECOND: &str = "models: {m: {windows: [{requests: 1, per: 1s}]}}";
 
@@ -33,6 +33,38 @@ fn a_light_tenant_takes_turns_with_a_heavy_one() {
         let (heavy, light) = (call(1).class("batch"), call(1).class("batch").by("tenant/b"));
         let order = order_of(&mut rig, &[[heavy; 8].as_slice(), &[light; 2]].concat());
         assert_eq!(order, [0, 8, 1, 9, 2, 3, 4, 5, 6, 7]);
+    }
+}
+
+#[test]
+fn each_tenant_keeps_its_order_across_workers_when_much_room_comes_at_once() {
+    let mut rig = Rig::new(&model("windows: [{requests: 12, per: 10s}]"), false);
+    (0..11).for_each(|_| _ = rig.submit(call(1)));
+    let calls = [[call(1).class("batch"); 7].as_slice(), &[call(1).class("batch").by("tenant/b"); 5]].concat();
+    let (a, b): (Vec<_>, Vec<_>) = order_of(&mut rig, &calls).into_iter().partition(|place| *place < 7);
+    assert!(a.is_sorted() && b.is_sorted(), "{a:?} {b:?}");
+}
+
+#[test]
+fn a_backlog_is_shared_out_by_what_it_used_and_not_by_the_guess() {
+    for tenants in ["tenants: {a: {}, b: {}, c: {}}", "tenants: {a: {share: 45%}, b: {share: 45%}, c: {}}"] {
+        for mut rig in rigs(&policy("models: {m: {windows: [{tokens: 1000, per: 1s}]}}", tenants)) {
+            rig.serve(call(1000).by("tenant/c"));
+            for tenant in ["tenant/a", "tenant/b"].repeat(100) {
+                rig.submit(call(10).cap(200).class("batch").by(tenant));
+            }
+            // Both were guessed to write 200 tokens a call.
+            let mut tokens = [0_u64; 2];
+            while rig.order.len() < 100 {
+                for flight in std::mem::take(&mut rig.decided).into_values().flatten() {
+                    let (place, output) = if &*flight.request.caller.key == "tenant/a" { (0, 190) } else { (1, 40) };
+                    tokens[place] += 10 + output;
+                    rig.owner(&flight).borrow_mut().settle(flight, &used(10, output), rig.now);
+                }
+                rig.wait(Span(10));
+            }
+            assert!(tokens[0].abs_diff(tokens[1]) < tokens[0] / 4, "{tokens:?}");
+        }
     }
 }
 

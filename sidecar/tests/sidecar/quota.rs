@@ -32,6 +32,7 @@ fn report(sequence: u64, scopes: Vec<ScopeReport>) -> Report {
         scopes,
         redeemed: Vec::new(),
         debits: Vec::new(),
+        corrections: Vec::new(),
         news: Vec::new(),
     }
 }

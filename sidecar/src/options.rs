@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use sluice_governor::Policy;
-use sluice_governor::spec::TlsSpec;
+use sluice_governor::spec::{self, TlsSpec};
 
 use crate::Token;
 use crate::access::{admin_token, keep_admin_token};
@@ -54,7 +54,5 @@ fn listen_address(address: &str) -> Result<SocketAddr> {
 }
 
 pub fn host_and_port(address: &str) -> Result<(&str, u16)> {
-    let parts = address.rsplit_once(':').filter(|(host, _)| !host.is_empty());
-    let parts = parts.and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
-    parts.context("an address is host:port")
+    spec::host_and_port(address).context("an address is host:port")
 }

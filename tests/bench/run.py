@@ -25,9 +25,9 @@ class Bench:
     def __init__(self, workspace, provider_port):
         self.workspace, self.provider_port, self.started = workspace, provider_port, {}
 
-    def envoy(self, yardstick=None, workers=1):
-        start = lambda: sides.envoy(self.workspace, self.provider_port, yardstick, workers)  # noqa: E731
-        return self.once(("envoy", yardstick, workers), start)
+    def envoy(self, yardstick=None, workers=1, hops=1):
+        start = lambda: sides.envoy(self.workspace, self.provider_port, yardstick, workers, hops)  # noqa: E731
+        return self.once(("envoy", yardstick, workers, hops), start)
 
     def sluice(self, copy=0, workers=1, logs=False, **shape):
         policy = sides.policy(self.provider_port, **shape)
@@ -94,6 +94,7 @@ async def small(bench):
         "Bare Envoy": (bench.envoy(), source),
         "A no-op wasm filter": (bench.envoy("noop"), source),
         "A filter that reads the body and does 4 CAS updates": (bench.envoy("floor"), source),
+        "The same on two hops": (bench.envoy("floor", hops=2), source),
         "Sluice, `failover: false`": (bench.sluice(failover=False), source),
         "Sluice, default wiring": (bench.sluice(), source),
         "The same with an access log": (bench.sluice(logs=True), source),
@@ -191,12 +192,18 @@ async def large(bench):
 
 async def streams(bench):
     """Streams of 1,000 events against a no-op filter."""
-    table("A stream of 1,000 events", "API", "No-op filter", "x with `failover: false`", "x with default wiring")
+    pairs = [("one hop", "no-op"), ("two hops", "no-op on two"), ("two hops", "no-op")]
+    table("A stream of 1,000 events", "API", "No-op filter", *(f"{ours} x {theirs}" for ours, theirs in pairs))
+    contenders = {
+        "no-op": bench.envoy("noop"),
+        "no-op on two": bench.envoy("noop", hops=2),
+        "one hop": bench.sluice(failover=False),
+        "two hops": bench.sluice(),
+    }
     for api in ["chat", "responses", "messages", "gemini"]:
         source = messages(lambda api=api: texts.call(api, 900, stream=True), 8, user_agent="events 1000")
-        contenders = {"noop": bench.envoy("noop"), "one": bench.sluice(failover=False), "two": bench.sluice()}
         costs = await compare({name: (side, source) for name, side in contenders.items()}, 8)
-        row(api, micros(cost(costs["noop"])), *(f"{ratio(costs[name], costs['noop']):.2f}" for name in ("one", "two")))
+        row(api, micros(cost(costs["no-op"])), *(f"{ratio(costs[ours], costs[theirs]):.2f}" for ours, theirs in pairs))
 
 
 async def apis(bench):

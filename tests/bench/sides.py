@@ -45,36 +45,49 @@ def listening(process, port):
     return port
 
 
-def envoy(workspace, provider_port, yardstick=None, workers=1):
-    """Envoy as a plain proxy, with one of the yardstick's filters or none."""
+def envoy(workspace, provider_port, yardstick=None, workers=1, hops=1):
+    """Envoy as a plain proxy, with one of the yardstick's filters or none. A second hop is an internal listener."""
     port = free_port()
-    filters = [{"name": "router", "typed_config": {"@type": f"{TYPES}.filters.http.router.v3.Router"}}]
-    if yardstick:
-        config = {
-            "allow_on_headers_stop_iteration": True,
-            "configuration": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": yardstick},
-            "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": str(YARDSTICK)}}},
-        }
-        wasm = {"@type": f"{TYPES}.filters.http.wasm.v3.Wasm", "config": config}
-        filters.insert(0, {"name": "wasm", "typed_config": wasm})
-    route = {"match": {"prefix": "/"}, "route": {"cluster": "provider", "timeout": "0s"}}
+    loopback = lambda port: {"socket_address": {"address": "127.0.0.1", "port_value": port}}  # noqa: E731
+    filters = [_wasm(yardstick)] if yardstick else []
+    listeners = [_listener("provider", filters) | {"address": loopback(port)}]
+    clusters = [_cluster("provider", loopback(provider_port))]
+    if hops == 2:
+        inner = _listener("provider", filters) | {"name": "hop", "internal_listener": {}}
+        listeners = [_listener("hop", []) | {"address": loopback(port)}, inner]
+        clusters.append(_cluster("hop", {"envoy_internal_address": {"server_listener_name": "hop"}}))
+    internal = {"name": "hop", "typed_config": {"@type": f"{TYPES}.bootstrap.internal_listener.v3.InternalListener"}}
+    bootstrap = {"bootstrap_extensions": [internal], "static_resources": {"listeners": listeners, "clusters": clusters}}
+    options = ["--concurrency", workers, "--disable-hot-restart", "-l", "warn"]
+    process = workspace.start(ENVOY, "-c", workspace.write("envoy.yaml", bootstrap), *options)
+    return Side(listening(process, port), process.pid)
+
+
+def _wasm(yardstick):
+    config = {
+        "allow_on_headers_stop_iteration": True,
+        "configuration": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": yardstick},
+        "vm_config": {"runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": str(YARDSTICK)}}},
+    }
+    return {"name": "wasm", "typed_config": {"@type": f"{TYPES}.filters.http.wasm.v3.Wasm", "config": config}}
+
+
+def _listener(cluster, filters):
+    router = {"name": "router", "typed_config": {"@type": f"{TYPES}.filters.http.router.v3.Router"}}
+    route = {"match": {"prefix": "/"}, "route": {"cluster": cluster, "timeout": "0s"}}
     manager = {
         "@type": f"{TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager",
-        "stat_prefix": "bench",
+        "stat_prefix": cluster,
         "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
-        "http_filters": filters,
+        "http_filters": [*filters, router],
     }
-    listener = {
-        "address": {"socket_address": {"address": "127.0.0.1", "port_value": port}},
-        "per_connection_buffer_limit_bytes": 33 << 20,
-        "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}],
-    }
-    endpoint = {"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": provider_port}}}}
-    assignment = {"cluster_name": "provider", "endpoints": [{"lb_endpoints": [endpoint]}]}
-    resources = {"listeners": [listener], "clusters": [{"name": "provider", "load_assignment": assignment}]}
-    bootstrap = workspace.write("envoy.yaml", {"static_resources": resources})
-    process = workspace.start(ENVOY, "-c", bootstrap, "--concurrency", workers, "--disable-hot-restart", "-l", "warn")
-    return Side(listening(process, port), process.pid)
+    chain = {"filters": [{"name": "http", "typed_config": manager}]}
+    return {"per_connection_buffer_limit_bytes": 33 << 20, "filter_chains": [chain]}
+
+
+def _cluster(name, address):
+    endpoints = [{"lb_endpoints": [{"endpoint": {"address": address}}]}]
+    return {"name": name, "load_assignment": {"cluster_name": name, "endpoints": endpoints}}
 
 
 def policy(provider_port, *, failover=True, tenants=1, keys=1, accounts=1):

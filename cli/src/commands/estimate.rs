@@ -7,10 +7,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 use sluice_dialects::{Family, Request, Route};
 use sluice_governor::Kind;
+use sluice_governor::policy::LARGEST_BODY;
 use sluice_tokens::Counter;
-
-/// The highest `max_body` that a policy may set.
-const MAX_BODY_MIB: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,8 +32,8 @@ pub fn run(args: Args) -> Result<()> {
         bail!("--path: this path takes no body");
     };
     let mut body = Vec::new();
-    std::io::stdin().take((MAX_BODY_MIB << 20) + 1).read_to_end(&mut body)?;
-    ensure!(body.len() as u64 <= MAX_BODY_MIB << 20, "the body is larger than {MAX_BODY_MIB} MiB");
+    std::io::stdin().take(LARGEST_BODY + 1).read_to_end(&mut body)?;
+    ensure!(body.len() as u64 <= LARGEST_BODY, "the body is larger than {} MiB", LARGEST_BODY >> 20);
 
     let mut request = Request::scan(&call, &body)?;
     let model = args.model.unwrap_or_else(|| request.outline.model.clone());

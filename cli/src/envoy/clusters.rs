@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use sluice_governor::Policy;
 use sluice_governor::policy::Endpoint;
-use sluice_governor::spec::SidecarSpec;
+use sluice_governor::spec::{SidecarSpec, host_and_port};
 
 use super::{ADMIN, HOP, PLENTY, extension, merged, socket, typed};
 
@@ -72,7 +72,12 @@ pub fn provider(name: &str, host: Host, port: Value, authorities: Option<&str>) 
 }
 
 fn sidecar_of(spec: &SidecarSpec, ca_bundle: &str) -> Value {
-    let addresses: Vec<_> = spec.addresses().into_iter().filter_map(host_and_port).collect();
+    let addresses: Vec<_> = spec
+        .addresses()
+        .into_iter()
+        .filter_map(host_and_port)
+        .map(|(host, port)| (Host::new(host), port.into()))
+        .collect();
     let hosts = || addresses.iter().map(|(host, _)| *host).collect();
     let trust = spec.tls.as_ref().map(|tls| Trust {
         names: tls.server_name.as_deref().map_or_else(hosts, |name| vec![Host::new(name)]),
@@ -159,9 +164,4 @@ fn tls(Trust { names, authorities }: &Trust, alpn: &[&str]) -> Value {
         context["sni"] = json!(name.text);
     }
     extension("envoy.transport_sockets.tls", "transport_sockets.tls.v3.UpstreamTlsContext", context)
-}
-
-fn host_and_port(address: &str) -> Option<(Host<'_>, Value)> {
-    let (host, port) = address.rsplit_once(':')?;
-    Some((Host::new(host.trim_matches(['[', ']'])), port.parse::<u16>().ok()?.into()))
 }

@@ -25,11 +25,12 @@ pub use profiles::{Profile, Profiles, Stage, Target};
 pub use rollouts::Rollout;
 pub use scope::{Key, Level, Limit, Ramp, Scope};
 
-use crate::spec::{Mode, PolicyError, SidecarSpec, Spec};
+use crate::spec::{Mode, PolicyError, SidecarSpec, Spec, host_and_port};
 use crate::{Overrides, Span};
 
 /// Envoy's buffer and the VM's copy of a body must both fit, with room for others.
-const LARGEST_BODY: u64 = 256 << 20;
+/// The highest `max_body` that a policy may set.
+pub const LARGEST_BODY: u64 = 256 << 20;
 
 #[derive(Debug)]
 pub struct Policy {
@@ -187,7 +188,7 @@ fn check_sidecar(spec: &Spec) -> Result<(), PolicyError> {
     let Some(sidecar) = &spec.sidecar else { return Ok(()) };
     let addresses = sidecar.addresses().into_iter().map(|address| ("address", address));
     for (field, address) in addresses.chain([("admin_address", sidecar.admin_address())]) {
-        if !address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok()) {
+        if host_and_port(address).is_none() {
             return Err(PolicyError::at(&["sidecar", field], format!("`{address}` is not host:port")));
         }
     }

@@ -5,6 +5,7 @@ mod debits;
 mod flight;
 mod forecast;
 mod link;
+mod memory;
 mod post;
 mod reporter;
 mod roster;
@@ -14,5 +15,6 @@ mod worker;
 
 pub use flight::{Ending, Flight};
 pub use forecast::{Forecasts, Sketch};
+pub use memory::Memory;
 pub use shared::{SharedData, SharedLedger};
 pub use worker::{Action, Worker};

@@ -76,6 +76,8 @@ fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> T {
 }
 
 type Shard = Vec<(Key, Record)>;
+/// Says whether the record must be stored. It is not generic, so that all callers share one copy of the code around it.
+type Change<'a> = &'a mut dyn FnMut(&mut Record) -> bool;
 
 /// A record as this worker last read or wrote it. While the stored bytes are the same it need not be decoded again.
 #[derive(Default)]
@@ -138,26 +140,24 @@ impl<S: SharedData> SharedLedger<S> {
         (0..SHARDS).flat_map(|shard| self.get::<Shard>(&format!("table/{shard}"))).map(|(key, _)| key).collect()
     }
 
-    fn apply_in_table<R>(&mut self, key: &Key, mut change: impl FnMut(&mut Record) -> Step<R>) -> (R, bool) {
+    fn apply_in_table(&mut self, key: &Key, change: Change<'_>) -> bool {
         let now = self.now;
         self.update(&format!("table/{}", stable_hash(key) % SHARDS), |shard: &mut Shard| {
             let known = shard.iter().position(|(name, _)| name == key).map(|place| shard.remove(place).1);
             let mut record = known.unwrap_or_else(|| Record { born: now.0, ..Record::default() });
-            match change(&mut record) {
-                Step::Keep(result) => Step::Keep((result, false)),
-                Step::Write(result) => {
-                    // The least recently written come first, and an idle one makes way before a busy one.
-                    if shard.len() >= SHARD_SIZE {
-                        shard.remove(shard.iter().position(|(_, record)| record.is_idle(now)).unwrap_or(0));
-                    }
-                    shard.push((key.clone(), record));
-                    Step::Write((result, true))
-                }
+            if !change(&mut record) {
+                return Step::Keep(false);
             }
+            // The least recently written come first, and an idle one makes way before a busy one.
+            if shard.len() >= SHARD_SIZE {
+                shard.remove(shard.iter().position(|(_, record)| record.is_idle(now)).unwrap_or(0));
+            }
+            shard.push((key.clone(), record));
+            Step::Write(true)
         })
     }
 
-    fn apply_to_own_key<R>(&mut self, key: &Key, mut change: impl FnMut(&mut Record) -> Step<R>) -> (R, bool) {
+    fn apply_to_own_key(&mut self, key: &Key, change: Change<'_>) -> bool {
         if self.known.len() >= MOST_KNOWN {
             self.known.clear();
         }
@@ -170,37 +170,46 @@ impl<S: SharedData> SharedLedger<S> {
                 }
                 (known.version, known.read_in) = (version, self.decision);
             }
-            match change(&mut known.record) {
-                Step::Keep(result) => return (result, false),
-                Step::Write(result) => {
-                    // The store does not tell a write's new version.
-                    known.read_in = 0;
-                    encode(&known.record, &mut known.bytes);
-                    if self.store.set(key, &known.bytes, known.version) {
-                        return (result, true);
-                    }
-                }
+            if !change(&mut known.record) {
+                return false;
             }
+            // The store does not tell a write's new version.
+            known.read_in = 0;
+            encode(&known.record, &mut known.bytes);
+            if self.store.set(key, &known.bytes, known.version) {
+                return true;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn apply_change(&mut self, key: &Key, change: Change<'_>) {
+        let mut can_wait = false;
+        let change = &mut |record: &mut Record| {
+            let is_changed = change(record);
+            // What a provider's headers teach rests on counts that are up to date.
+            can_wait = is_changed && !Level::is_provider_key(key) && record.is_within_leases();
+            is_changed
+        };
+        let written =
+            if key.contains('#') { self.apply_in_table(key, change) } else { self.apply_to_own_key(key, change) };
+        let is_noted = |(known, could_wait): &(Key, bool)| Arc::ptr_eq(known, key) && *could_wait == can_wait;
+        if written && !self.written.iter().rev().take(8).any(is_noted) {
+            self.written.push((key.clone(), can_wait));
         }
     }
 }
 
 impl<S: SharedData> Ledger for SharedLedger<S> {
     fn apply<R>(&mut self, key: &Key, mut change: impl FnMut(&mut Record) -> Step<R>) -> R {
-        let mut can_wait = false;
-        let change = |record: &mut Record| {
-            let step = change(record);
-            // What a provider's headers teach rests on counts that are up to date.
-            can_wait = matches!(step, Step::Write(_)) && !Level::is_provider_key(key) && record.is_within_leases();
-            step
-        };
-        let (result, written) =
-            if key.contains('#') { self.apply_in_table(key, change) } else { self.apply_to_own_key(key, change) };
-        let is_noted = |(known, could_wait): &(Key, bool)| Arc::ptr_eq(known, key) && *could_wait == can_wait;
-        if written && !self.written.iter().rev().take(8).any(is_noted) {
-            self.written.push((key.clone(), can_wait));
+        let mut last = None;
+        // It runs the change at least once, so this does not repeat.
+        loop {
+            self.apply_change(key, &mut |record| matches!(last.insert(change(record)), Step::Write(_)));
+            if let Some(Step::Keep(result) | Step::Write(result)) = last {
+                return result;
+            }
         }
-        result
     }
 
     fn refresh(&mut self) {

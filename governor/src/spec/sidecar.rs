@@ -48,6 +48,12 @@ pub enum WhenDown {
     Refuse,
 }
 
+/// Takes `host:port` apart. An IPv6 address loses its brackets.
+pub fn host_and_port(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
+    Some((host.trim_matches(['[', ']']), port.parse().ok()?))
+}
+
 impl SidecarSpec {
     pub fn addresses(&self) -> Vec<&str> {
         match self.address.is_empty() {

@@ -216,7 +216,7 @@ fn end_users_take_bounded_memory() {
     let shard = |user: &u64| sluice_governor::pattern::stable_hash(&format!("user/a/t#{user:x}")) % 8192;
     let mut sizes = (0..).filter(|user| shard(user) == 0).map(|user| {
         rig.serve(Call { user, ..call(1).by("team/a/t") });
-        rig.memory.values.borrow().values().map(|(bytes, _)| bytes.len()).sum::<usize>()
+        rig.memory.values.0.borrow().values().map(|(bytes, _)| bytes.len()).sum::<usize>()
     });
     let (early, late) = (sizes.nth(20).unwrap(), sizes.nth(40).unwrap());
     assert!(late < early + 50, "{early} bytes grew to {late}");

@@ -206,7 +206,7 @@ fn junk_in_shared_data_panics_nothing() {
         let mut walk = Walk { checks_limits: false, ..Walk::new(seed, seed % 2 == 0) };
         for _ in 0..200 {
             walk.step();
-            let (mut values, rng) = (walk.rig.memory.values.borrow_mut(), &mut walk.rng);
+            let (mut values, rng) = (walk.rig.memory.values.0.borrow_mut(), &mut walk.rng);
             let place = rng.usize(..values.len());
             let (bytes, _) = values.values_mut().nth(place).unwrap();
             let at = rng.usize(..=bytes.len());

@@ -7,25 +7,24 @@ use std::sync::Arc;
 
 use sluice_governor::admission::Request;
 use sluice_governor::fleet::Authority;
-use sluice_governor::proxy::{Action, Ending, Flight, Forecasts, SharedData, Sketch, Worker};
+use sluice_governor::proxy::{self, Action, Ending, Flight, Forecasts, SharedData, Sketch, Worker};
 use sluice_governor::{Api, Cause, Estimate, Failure, Needs, Policy, Refusal, Span, Time, Usage};
 
 pub const WORKERS: usize = 3;
 pub const TICK: Span = Span(10);
 
-type Versioned = (Vec<u8>, u32);
 /// Runs just before a write, after this many others.
 type Interruption = (usize, Box<dyn FnOnce()>);
 
 #[derive(Clone, Default)]
 pub struct Memory {
-    pub values: Rc<RefCell<BTreeMap<String, Versioned>>>,
+    pub values: proxy::Memory,
     pub interruption: Rc<RefCell<Option<Interruption>>>,
 }
 
 impl SharedData for Memory {
-    fn get(&self, key: &str) -> Option<Versioned> {
-        self.values.borrow().get(key).cloned()
+    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
+        self.values.get(key)
     }
 
     fn set(&self, key: &str, value: &[u8], version: Option<u32>) -> bool {
@@ -34,12 +33,7 @@ impl SharedData for Memory {
             Some((writes, interrupt)) => *self.interruption.borrow_mut() = Some((writes - 1, interrupt)),
             None => {}
         }
-        let mut values = self.values.borrow_mut();
-        let is_current = values.get(key).map(|(_, version)| *version) == version;
-        if is_current {
-            values.insert(key.into(), (value.into(), version.unwrap_or(0) + 1));
-        }
-        is_current
+        self.values.set(key, value, version)
     }
 }
 

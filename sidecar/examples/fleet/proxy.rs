@@ -11,7 +11,7 @@ use fastrand::Rng;
 use sluice_governor::admission::Request;
 use sluice_governor::fleet::{Reply, Verdict};
 use sluice_governor::ledger::Allowance;
-use sluice_governor::proxy::{Action, Ending, Flight, Forecasts, SharedData, Sketch, Worker};
+use sluice_governor::proxy::{Action, Ending, Flight, Forecasts, Memory, Sketch, Worker};
 use sluice_governor::usage::{Labels, Tally, UsageBatch};
 use sluice_governor::{Api, Estimate, Needs, Policy, Span, Time, Usage};
 use sluice_proto::v1;
@@ -38,21 +38,6 @@ pub struct Counts {
     pub sync_times: Vec<Duration>,
 }
 
-/// One worker has nobody to race with.
-#[derive(Default)]
-struct Unshared(RefCell<foldhash::HashMap<String, Vec<u8>>>);
-
-impl SharedData for Unshared {
-    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
-        self.0.borrow().get(key).map(|value| (value.clone(), 1))
-    }
-
-    fn set(&self, key: &str, value: &[u8], _: Option<u32>) -> bool {
-        self.0.borrow_mut().insert(key.into(), value.into());
-        true
-    }
-}
-
 enum Answer {
     Synced(Option<Reply>, Duration),
     Verdict(u64, Option<Verdict>),
@@ -60,7 +45,7 @@ enum Answer {
 }
 
 pub struct Proxy {
-    worker: Worker<Unshared>,
+    worker: Worker<Memory>,
     client: QuotaClient<Channel>,
     calls: JoinSet<Answer>,
     asks: HashMap<u64, tokio::task::AbortHandle>,
@@ -79,7 +64,7 @@ impl Proxy {
     pub async fn connect(address: &str, policy: Arc<Policy>, seed: u64, counts: Rc<RefCell<Counts>>) -> Result<Proxy> {
         let mut rng = Rng::with_seed(seed);
         Ok(Proxy {
-            worker: Worker::new(policy, Unshared::default(), rng.u64(..), now()),
+            worker: Worker::new(policy, Memory::default(), rng.u64(..), now()),
             client: QuotaClient::connect(format!("http://{address}")).await?,
             calls: JoinSet::new(),
             asks: HashMap::new(),

@@ -1,14 +1,11 @@
 //! Policies, and what Sluice's parts store and tell each other. An input takes the place of one such value in a
 //! short scene of one worker and its sidecar.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use sluice_governor::admission::Request;
 use sluice_governor::fleet::{Authority, Reply, Report, Ticket, Verdict};
-use sluice_governor::proxy::{Action, Ending, Forecasts, SharedData, Sketch, Worker};
+use sluice_governor::proxy::{Action, Ending, Forecasts, Memory, Sketch, Worker};
 use sluice_governor::{Api, Cause, Estimate, LimitReport, Meter, Needs, Policy, Span, Time, Usage};
 use sluice_proto::{Twin, decode, encode};
 
@@ -22,20 +19,6 @@ tenants: {a: {share: 30%, class: agent, limits: {rpm: 99}}}
 ";
 
 static PARSED: LazyLock<Arc<Policy>> = LazyLock::new(|| Arc::new(Policy::parse(POLICY).unwrap()));
-
-#[derive(Clone, Default)]
-struct Memory(Rc<RefCell<BTreeMap<String, Vec<u8>>>>);
-
-impl SharedData for Memory {
-    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
-        self.0.borrow().get(key).map(|value| (value.clone(), 1))
-    }
-
-    fn set(&self, key: &str, value: &[u8], _: Option<u32>) -> bool {
-        self.0.borrow_mut().insert(key.into(), value.into());
-        true
-    }
-}
 
 struct Scene<'a> {
     now: Time,
@@ -143,14 +126,14 @@ pub fn policies() -> Vec<Vec<u8>> {
 
 pub fn shared(input: &[u8]) -> Option<()> {
     let ((place, value), mut scene) = (input.split_first()?, Scene::new(None));
-    *scene.memory.0.borrow_mut().values_mut().nth(usize::from(*place))? = value.into();
+    *scene.memory.0.borrow_mut().values_mut().nth(usize::from(*place))? = (value.into(), 1);
     scene.play();
     Some(())
 }
 
 pub fn shared_values() -> Vec<Vec<u8>> {
     (0..)
-        .zip(Scene::new(None).memory.0.take().into_values())
+        .zip(Scene::new(None).memory.0.take().into_values().map(|(value, _)| value))
         .map(|(place, value)| [vec![place], value].concat())
         .collect()
 }

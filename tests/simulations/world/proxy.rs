@@ -1,14 +1,11 @@
 //! An Envoy: its shared data, and what the filter does on each worker.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use foldhash::HashMap;
 use sluice_governor::admission::Request;
 use sluice_governor::policy::Stage;
-use sluice_governor::proxy::{Action, Ending, Flight, Forecasts, SharedData, Sketch, Worker};
+use sluice_governor::proxy::{Action, Ending, Flight, Forecasts, Memory, Sketch, Worker};
 use sluice_governor::usage::RolloutSample;
 use sluice_governor::{Api, Estimate, Needs, Policy, Time};
 
@@ -16,27 +13,6 @@ use super::World;
 use crate::log::Offer;
 
 const MOST_SKEW: i64 = 30_000;
-
-type Versioned = (Vec<u8>, u32);
-
-#[derive(Clone, Default)]
-pub struct Memory(Rc<RefCell<HashMap<String, Versioned>>>);
-
-impl SharedData for Memory {
-    fn get(&self, key: &str) -> Option<Versioned> {
-        self.0.borrow().get(key).cloned()
-    }
-
-    /// Workers take turns here, so a conflict can only come from a stale read.
-    fn set(&self, key: &str, value: &[u8], version: Option<u32>) -> bool {
-        let mut values = self.0.borrow_mut();
-        let is_current = values.get(key).map(|(_, version)| *version) == version;
-        if is_current {
-            values.insert(key.into(), (value.into(), version.unwrap_or(0) + 1));
-        }
-        is_current
-    }
-}
 
 pub struct Filter {
     pub worker: Worker<Memory>,

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use serde::Serialize;
 
 use super::Table;
 
-/// Values by key; `None` deletes.
-type Writes = HashMap<Vec<u8>, Option<Vec<u8>>>;
+/// Values in the order of their keys, which is quickest for an index; `None` deletes.
+type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// A store applies the drops first. Applying a batch twice is the same as applying it once.
 #[derive(Clone, Debug, Default)]

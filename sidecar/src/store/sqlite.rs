@@ -23,6 +23,11 @@ const SCHEMA: &str = "
     );
     INSERT OR IGNORE INTO lease VALUES (0, 0, 0);";
 
+/// With thousands of keys in use every batch rewrites the same 10 or 20 MiB of pages. The cache holds them, and the log
+/// takes several versions of each before one is copied into the database.
+const WRITER_SETTINGS: &str = "
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384";
+
 pub struct Sqlite {
     writer: Arc<Mutex<Connection>>,
     /// Its own connection, so that a long query holds up no write.
@@ -70,7 +75,7 @@ fn check_format(connection: &Connection) -> Result<bool, StoreError> {
 
 fn begin_epoch(connection: &mut Connection) -> Result<u64, StoreError> {
     check_format(connection)?;
-    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+    connection.execute_batch(WRITER_SETTINGS)?;
     let transaction = connection.transaction_with_behavior(Immediate)?;
     transaction.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"))?;
     transaction.execute_batch(SCHEMA)?;

@@ -1,13 +1,14 @@
 """`helm install`, `upgrade` and `uninstall` against a real API server with Istio's and the Gateway API's CRDs."""
 
 import json
+import os
 
 import pytest
 import yaml
 
 from harness import ROOT
 from harness.deploy import CHART
-from harness.kubernetes import Cluster
+from harness.kubernetes import CRDS, Cluster
 
 POLICY = yaml.safe_load((ROOT / "sluice.example.yaml").read_text()) | {"sidecar": None}
 MODULE = {"url": "oci://registry.example.com/sluice-wasm:1", "sha256": "a" * 64}
@@ -50,6 +51,8 @@ OF_THE_GATEWAY = {
 
 @pytest.fixture(scope="module")
 def cluster(shared):
+    if not CRDS.exists() and "CI" not in os.environ:
+        pytest.skip(f"there are no CRDs at {CRDS}: set SLUICE_CRDS to a folder with Istio's and the Gateway API's")
     cluster = Cluster(shared)
     cluster.define(
         "envoyfilters.networking.istio.io",

@@ -141,7 +141,7 @@ async def scale(bench):
         "10,000 requests waiting": (queued, messages(chat, 10_000)),
     }
     check_waiting(waiting[1:])
-    costs = await compare(contenders, rounds=5)
+    costs = await compare(contenders, rounds=9)
     check_waiting(waiting[1:])
     table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "x the first", "Sidecar CPU", "Memory")
     for name, (side, _) in contenders.items():

@@ -69,6 +69,18 @@ class Stage:
         return [self.scene.name, f"{totals['refused']} of {totals['calls']:,}", f"{used:.1%}", _verdict(reports)]
 
 
+def cold_burst(workspace) -> list[str]:
+    """A lone tenant sends half a minute's quota at once."""
+    stage = Stage(workspace, Scene("Cold burst", {"lone": {}}, {}))
+    workload = {"rate": 10_000, "mean_prompt_tokens": 1500}
+    calls = round(stage.scene.quota / 2 / (1500 + MEAN_OUTPUT))
+    flow = stage.gateway.flow(headers=by("lone"), workload=workload, max_calls=calls, simulate={"first_byte_ms": 200})
+    report, totals = run_load(lone=flow)["lone"], stage.provider.totals()["a"]
+    used = (report["input_tokens"] + report["output_tokens"]) / stage.scene.quota
+    verdict = f"{report['by_decision'].get('admitted', 0)} of {report['sent']} admitted without queueing"
+    return [stage.scene.name, f"{totals['refused']} of {totals['calls']}", f"{used:.1%} of a minute's", verdict]
+
+
 def _verdict(reports: dict[str, dict]) -> str:
     if "owner" in reports:
         return f"{reports['owner']['by_status']['200'] / reports['owner']['sent']:.1%} of the owner's calls admitted"
@@ -80,6 +92,7 @@ def _verdict(reports: dict[str, dict]) -> str:
 
 
 def play_all(workspace) -> list[list[str]]:
+    burst = cold_burst(workspace)
     stages = [Stage(workspace, scene) for scene in SCENES]
     with ThreadPoolExecutor(len(stages)) as pool:
-        return list(pool.map(Stage.play, stages))
+        return [*pool.map(Stage.play, stages), burst]

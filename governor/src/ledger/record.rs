@@ -93,11 +93,9 @@ impl Record {
         self.gauges.iter().all(is_idle) && self.health.closed(now).is_none()
     }
 
-    /// Whether over half of every lease is left.
-    pub fn is_well_within_leases(&self) -> bool {
-        let middle =
-            |gauge: &Gauge| gauge.lease.as_ref().map(|lease| lease.spent.midpoint(lease.ceiling).min(lease.ceiling));
-        self.gauges.iter().all(|gauge| middle(gauge).is_some_and(|middle| gauge.position() < middle))
+    /// Whether every count lies within a lease.
+    pub fn is_within_leases(&self) -> bool {
+        self.gauges.iter().all(|gauge| gauge.lease.as_ref().is_some_and(|lease| gauge.position() < lease.ceiling))
     }
 
     pub(super) fn credit(&self, stake: &Stake, cx: &Context<'_>) -> Credit {

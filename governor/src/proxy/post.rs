@@ -21,7 +21,7 @@ const MOST_ITEMS: usize = 4096;
 /// Up to this many changes that could wait are reported at once.
 const FEW: usize = 32;
 /// More take turns, each once in so many of this length.
-const TURNS: u64 = 30;
+const TURNS: u64 = 10;
 const TURN: Span = Span(100);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,7 +108,7 @@ impl Post {
     }
 }
 
-/// Changes that can wait for up to three seconds, so that a report of many callers' scopes names each once for many
+/// Changes that can wait for up to a second, so that a report of many callers' scopes names each once for many
 /// requests. They lie within leases, which the sidecar counts as taken anyway.
 #[derive(Default)]
 pub(super) struct Deferred {

@@ -188,7 +188,7 @@ impl<S: SharedData> SharedLedger<S> {
         let change = &mut |record: &mut Record| {
             let is_changed = change(record);
             // What a provider's headers teach rests on counts that are up to date.
-            can_wait = is_changed && !Level::is_provider_key(key) && record.is_well_within_leases();
+            can_wait = is_changed && !Level::is_provider_key(key) && record.is_within_leases();
             is_changed
         };
         let written =

@@ -6,6 +6,5 @@ mod learning;
 mod limits;
 mod properties;
 mod queues;
-mod reports;
 mod rig;
 mod routing;

@@ -87,7 +87,8 @@ def test_a_refusal_explains_itself(rig):
 
 
 def test_the_retry_time_is_true(rig):
-    fields = {"max_tokens": 900, "simulate": {"output_tokens": 900}}
+    # It must fit beside a lease of a quarter of the limit. A larger call would wait for that to be taken back.
+    fields = {"max_tokens": 600, "simulate": {"output_tokens": 600}}
     assert rig.chat("timed", **fields).is_success
     wait = rig.chat("timed", **fields).json()["error"]["retry_after_ms"]
     assert wait < 3300

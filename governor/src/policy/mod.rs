@@ -28,8 +28,7 @@ pub use scope::{Key, Level, Limit, Ramp, Scope};
 use crate::spec::{Mode, PolicyError, SidecarSpec, Spec, host_and_port};
 use crate::{Overrides, Span};
 
-/// Envoy's buffer and the VM's copy of a body must both fit, with room for others.
-/// The highest `max_body` that a policy may set.
+/// The highest `max_body`. Envoy's buffer and the VM's copy of a body must both fit, with room for others.
 pub const LARGEST_BODY: u64 = 256 << 20;
 
 #[derive(Debug)]

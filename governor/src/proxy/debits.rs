@@ -4,7 +4,7 @@ use super::{Flight, SharedData, Worker};
 use crate::Time;
 use crate::admission::{Amounts, Scale, Used};
 use crate::fleet::{Correction, Debit};
-use crate::ledger::{Allowance, Ledger, Step};
+use crate::ledger::Allowance;
 use crate::policy::Scope;
 
 impl Flight {
@@ -43,15 +43,9 @@ impl<S: SharedData> Worker<S> {
             let correction = Correction { key, tenant, team, owners, guessed, used };
             if flight.was_ticket {
                 self.outbox.correct(correction);
-                continue;
+            } else {
+                self.amend(scope, now, |record, cx| record.correct(scope, &correction, cx));
             }
-            let (cx, shared) = self.circumstances(now);
-            shared.refresh();
-            shared.apply(&scope.key, |record| {
-                record.tidy(scope, &cx);
-                record.correct(scope, &correction, &cx);
-                Step::Write(())
-            });
         }
     }
 }

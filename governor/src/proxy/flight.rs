@@ -6,7 +6,7 @@ use super::{SharedData, Worker};
 use crate::admission::{Amounts, Request, Reservation, Scale, Used};
 use crate::fleet::{News, Outcome};
 use crate::kinds::OutputRule;
-use crate::ledger::{Ledger, Step};
+use crate::ledger::Ledger;
 use crate::policy::{Scope, Stage, Target};
 use crate::{Cause, Decision, Failure, Grant, LimitReport, Meter, Span, Standing, Time, Usage};
 
@@ -118,13 +118,7 @@ impl<S: SharedData> Worker<S> {
     }
 
     fn hear(&mut self, scope: &Scope, news: News, now: Time) {
-        let (cx, shared) = self.circumstances(now);
-        shared.refresh();
-        shared.apply(&scope.key, |record| {
-            record.tidy(scope, &cx);
-            record.hear(scope, &news, &cx);
-            Step::Write(())
-        });
+        self.amend(scope, now, |record, cx| record.hear(scope, &news, cx));
         self.outbox.tell(news);
     }
 

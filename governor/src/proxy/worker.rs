@@ -13,8 +13,8 @@ use super::waiting::{Space, WaitingRoom};
 use super::{Flight, SharedData, SharedLedger};
 use crate::admission::{Admission, Queue, Request};
 use crate::fleet::{Reply, Report, Ticket};
-use crate::ledger::{Allowance, Context, Step};
-use crate::policy::{Class, Rollout};
+use crate::ledger::{Allowance, Context, Ledger, Record, Step};
+use crate::policy::{Class, Rollout, Scope};
 use crate::{Decision, Limiter, Overrides, Policy, Refusal, Span, Time};
 
 #[derive(Debug)]
@@ -132,6 +132,17 @@ impl<S: SharedData> Worker<S> {
     pub(super) fn circumstances(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>) {
         let (cx, shared, _) = self.parts(now);
         (cx, shared)
+    }
+
+    /// Changes one scope's record, outside any decision.
+    pub(super) fn amend(&mut self, scope: &Scope, now: Time, change: impl Fn(&mut Record, &Context<'_>)) {
+        let (cx, shared) = self.circumstances(now);
+        shared.refresh();
+        shared.apply(&scope.key, |record| {
+            record.tidy(scope, &cx);
+            change(record, &cx);
+            Step::Write(())
+        });
     }
 
     /// A new request with a body of `bytes`. Sooner or later there is one `Go` or `Refuse` for it, unless it leaves.

@@ -1,8 +1,11 @@
 //! Real stores: a SQLite file, or `redis-server` alone, under Sentinel or in a cluster.
 
-use std::net::TcpListener;
+use std::fs::File;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use sluice_sidecar::store::Location;
 use tempfile::TempDir;
@@ -110,10 +113,16 @@ impl Server {
     }
 
     pub async fn revive(&mut self) {
+        let log = self.folder.path().join("redis.log");
         let mut command = Command::new("redis-server");
-        let process = command.args(&self.arguments).current_dir(&self.folder).stdout(Stdio::null()).spawn();
-        self.process = Some(process.expect("redis-server must be installed"));
-        eventually(async || self.ask(&["PING"]).contains("PONG")).await;
+        command.args(&self.arguments).current_dir(&self.folder).stdout(File::create(&log).unwrap());
+        self.process = Some(command.spawn().expect("redis-server must be installed"));
+        eventually(async || {
+            let ended = self.process.as_mut().unwrap().try_wait().unwrap();
+            assert_eq!(ended, None, "{}", std::fs::read_to_string(&log).unwrap());
+            self.ask(&["PING"]).contains("PONG")
+        })
+        .await;
     }
 
     pub fn kill(&mut self) {
@@ -138,10 +147,12 @@ impl Drop for Server {
     }
 }
 
-/// Below the range that the system gives to outgoing connections, so that it stays free while its server is down.
+/// Never given twice, and below the range of outgoing connections, so it stays free while its server is down.
 pub fn free_port() -> u16 {
-    let free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    std::iter::repeat_with(|| 10_000 + (getrandom::u32().unwrap() % 20_000) as u16).find(free).unwrap()
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(10_000 + getrandom::u32().unwrap() % 20_000));
+    // A listener as the probe could live on in a child that another test is starting.
+    let free = |port: &u16| TcpStream::connect(("127.0.0.1", *port)).is_err();
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed) as u16).find(free).unwrap()
 }
 
 /// The paths of a self-signed certificate for 127.0.0.1, and of its key.

@@ -86,6 +86,7 @@ impl Filter<'_> {
             reply: Reply::Awaited,
             flight,
         });
+        host::resume_request();
     }
 
     /// Undoes the admission of a request that is not sent after all.

@@ -64,6 +64,8 @@ pub struct Sent {
 
 pub enum Reply {
     Awaited,
+    /// It is held for the batch.
+    Unread(Unread),
     /// A success, which is read as it passes.
     Passing {
         headers: Headers,
@@ -77,11 +79,16 @@ pub enum Reply {
     },
 }
 
-impl Exchange {
-    pub fn is_sent(&self) -> bool {
-        matches!(self.stage, Stage::Sent(_))
-    }
+/// What has come of a reply, after its headers.
+#[derive(Clone, Copy)]
+pub struct Unread {
+    pub body_len: Option<usize>,
+    pub ended: bool,
+    /// The batch found it incomplete, so its next chunk is not held.
+    pub is_late: bool,
+}
 
+impl Exchange {
     /// Takes the stage out, leaving it over unless another is put in.
     pub fn take_stage(&mut self) -> Stage {
         std::mem::replace(&mut self.stage, Stage::Over)

@@ -1,7 +1,6 @@
 //! The filter's state in one worker, and what it does on every tick.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -14,7 +13,8 @@ use sluice_governor::{Kind, Policy, Span, Time};
 use sluice_tokens::Counter;
 
 use crate::attempts::Trails;
-use crate::exchange::Stage;
+use crate::batch::{Batch, Bell};
+use crate::exchange::{Exchange, Stage};
 use crate::host;
 use crate::metrics::Metrics;
 use crate::plugin::Exchanges;
@@ -31,7 +31,7 @@ const FEW_ROWS: usize = 64;
 const LONGEST_TALLY: Span = Span(900);
 /// Envoy carries out the replies and resumptions of one callback each inside the one before, so some hundreds of them
 /// overflow its stack. The rest wait for the next callback.
-const ACTIONS_AT_ONCE: u32 = 32;
+pub const ACTIONS_AT_ONCE: u32 = 32;
 
 /// What a worker keeps through updates of the policy.
 pub struct Vm {
@@ -44,6 +44,7 @@ pub struct Vm {
     tallied_at: Time,
     pub metrics: Metrics,
     pub courier: Courier,
+    pub bell: Bell,
     pub random: fastrand::Rng,
     actions_left: u32,
 }
@@ -63,6 +64,7 @@ impl Vm {
             tallied_at: Time::default(),
             metrics: Metrics::default(),
             courier: Courier::new(random()),
+            bell: Bell::new(random()),
             random: fastrand::Rng::with_seed(random()),
             actions_left: 0,
         }
@@ -81,9 +83,8 @@ pub struct Core {
     pub sidecar: Option<Sidecar>,
     /// A body has reached the filter while it held the headers, so Envoy is wired as it must be.
     pub is_wired: bool,
-    root: u32,
-    /// Calls to the sidecar that came up in some stream's callback. The SDK would drop the answer if that stream ended.
-    for_root: VecDeque<Action>,
+    pub root: u32,
+    pub batch: Batch,
     pub is_logged: bool,
     /// The time of the last tick: exact enough for the age of a stream's last chunk, and free.
     pub ticked_at: Time,
@@ -110,7 +111,7 @@ impl Core {
             sidecar,
             is_wired: false,
             root,
-            for_root: VecDeque::new(),
+            batch: Batch::default(),
             is_logged,
             ticked_at: now,
             round_at: now,
@@ -123,14 +124,12 @@ impl Core {
 pub struct Filter<'a> {
     pub core: &'a mut Core,
     pub vm: &'a mut Vm,
-    /// The stream or root that Envoy called.
-    pub context: u32,
     now: OnceCell<Time>,
 }
 
 impl<'a> Filter<'a> {
-    pub fn new(core: &'a mut Core, vm: &'a mut Vm, context: u32) -> Filter<'a> {
-        Filter { core, vm, context, now: OnceCell::new() }
+    pub fn new(core: &'a mut Core, vm: &'a mut Vm) -> Filter<'a> {
+        Filter { core, vm, now: OnceCell::new() }
     }
 
     pub fn now(&self) -> Time {
@@ -162,7 +161,9 @@ impl<'a> Filter<'a> {
             self.end_overdue(exchanges);
             self.finish_round(exchanges, now);
         }
-        self.act(exchanges, None);
+        // In case Envoy has dropped a ring of the bell.
+        self.run_batch(exchanges);
+        self.act(exchanges);
     }
 
     fn end_overdue(&mut self, exchanges: &mut Exchanges) {
@@ -175,7 +176,6 @@ impl<'a> Filter<'a> {
             }
             self.vm.actions_left -= u32::from(matches!(exchange.stage, Stage::Over));
         }
-        host::enter(self.context);
     }
 
     fn finish_round(&mut self, exchanges: &Exchanges, now: Time) {
@@ -205,30 +205,20 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// Carries out what the governor has decided. The stream that is `running` goes on by its callback's result.
-    pub fn act(&mut self, exchanges: &mut Exchanges, running: Option<u32>) {
-        let mut entered = self.context;
-        let mut enter = |id: u32| id == std::mem::replace(&mut entered, id) || host::enter(id);
-        let is_root = self.context == self.core.root;
+    /// Carries out what the governor has decided. Only the root does, since the SDK would drop the sidecar's answer
+    /// to a stream that has ended.
+    pub fn act(&mut self, exchanges: &mut Exchanges) {
         while self.vm.actions_left > 0
-            && let Some(action) =
-                is_root.then(|| self.core.for_root.pop_front()).flatten().or_else(|| self.core.worker.next_action())
+            && let Some(action) = self.core.worker.next_action()
         {
             self.vm.actions_left -= 1;
             match action {
-                Action::Ask(id, _) if !is_root && id as u32 != self.context => self.core.for_root.push_back(action),
-                Action::Report(_) if !is_root => self.core.for_root.push_back(action),
-                Action::Go(id, flight) => match exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
-                    Some(exchange) => {
-                        self.dispatch(exchange, flight);
-                        if exchange.is_sent() && running != Some(exchange.id) {
-                            host::resume_request();
-                        }
-                    }
+                Action::Go(id, flight) => match enter(exchanges, id) {
+                    Some(exchange) => self.dispatch(exchange, flight),
                     None => self.give_back(flight),
                 },
                 Action::Refuse(id, request, refusal) => {
-                    if let Some(exchange) = exchanges.get_mut(&(id as u32)).filter(|_| enter(id as u32)) {
+                    if let Some(exchange) = enter(exchanges, id) {
                         self.refuse(exchange, &request, &refusal);
                     }
                 }
@@ -238,6 +228,9 @@ impl<'a> Filter<'a> {
                 Action::Report(report) => self.report(&report),
             }
         }
-        enter(self.context);
     }
+}
+
+fn enter(exchanges: &mut Exchanges, id: u64) -> Option<&mut Box<Exchange>> {
+    exchanges.get_mut(&(id as u32)).filter(|exchange| host::enter(exchange.id))
 }

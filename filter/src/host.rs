@@ -49,6 +49,9 @@ unsafe extern "C" {
         cas: *mut u32,
     ) -> u32;
     fn proxy_set_shared_data(key: *const u8, key_len: usize, value: *const u8, value_len: usize, cas: u32) -> u32;
+    fn proxy_register_shared_queue(name: *const u8, name_len: usize, id: *mut u32) -> u32;
+    fn proxy_enqueue_shared_queue(id: u32, value: *const u8, value_len: usize) -> u32;
+    fn proxy_dequeue_shared_queue(id: u32, out: *mut *mut u8, out_len: *mut usize) -> u32;
     fn proxy_define_metric(kind: MetricType, name: *const u8, name_len: usize, id: *mut u32) -> u32;
     safe fn proxy_increment_metric(id: u32, offset: i64) -> u32;
     safe fn proxy_record_metric(id: u32, value: u64) -> u32;
@@ -92,6 +95,10 @@ pub fn enter(context: u32) -> bool {
 
 pub fn resume_request() {
     proxy_continue_stream(StreamType::HttpRequest);
+}
+
+pub fn resume_response() {
+    proxy_continue_stream(StreamType::HttpResponse);
 }
 
 pub fn reset_response() {
@@ -146,6 +153,26 @@ pub fn reply(status: u16, details: &str, pairs: &[u8], body: &[u8]) {
     unsafe {
         proxy_send_local_response(status.into(), details.0, details.1, body.0, body.1, pairs.as_ptr(), pairs.len(), -1)
     };
+}
+
+/// A shared queue of empty items. Each one is announced to the root that registered the queue last.
+#[derive(Clone, Copy)]
+pub struct Queue(pub u32);
+
+impl Queue {
+    pub fn register(name: &str) -> Queue {
+        let mut id = 0;
+        unsafe { proxy_register_shared_queue(name.as_ptr(), name.len(), &raw mut id) };
+        Queue(id)
+    }
+
+    pub fn push(self) {
+        unsafe { proxy_enqueue_shared_queue(self.0, b"".as_ptr(), 0) };
+    }
+
+    pub fn pop(self) {
+        returned(|out, out_len| unsafe { proxy_dequeue_shared_queue(self.0, out, out_len) });
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -72,11 +72,10 @@ fn models<'a>(policy: &'a Policy, caller: &Caller, envelope: Envelope) -> Vec<&'
 }
 
 impl Filter<'_> {
-    pub fn on_request_headers(&mut self, ended: bool) -> Box<Exchange> {
+    pub fn on_request_headers(&mut self, id: u32, ended: bool) -> Box<Exchange> {
         self.wake();
         let trail = Trail::new(self.vm.random.u64(..));
-        let mut exchange =
-            Box::new(Exchange { id: self.context, envelope: Envelope::OpenAi, trail, stage: Stage::Over });
+        let mut exchange = Box::new(Exchange { id, envelope: Envelope::OpenAi, trail, stage: Stage::Over });
         let headers = Headers(host::pairs(MapType::HttpRequestHeaders));
         let read = self.read_headers(&mut exchange, &headers.list(), ended);
         match read {
@@ -179,12 +178,19 @@ impl Filter<'_> {
         self.core.is_wired = true;
         let Stage::Reading(reading) = &mut exchange.stage else { return };
         reading.buffered = buffered.unwrap_or(reading.buffered);
-        let outcome = match reading.buffered as u64 > self.policy().max_body {
-            true => Err(too_large(self.policy())),
-            false if ended => self.submit(exchange),
-            false => Ok(()),
-        };
-        if let Err(invalid) = outcome {
+        if reading.buffered as u64 > self.policy().max_body {
+            self.reject(exchange, &too_large(self.policy()));
+        } else if ended {
+            self.put_off(exchange.id);
+        }
+    }
+
+    /// In a batch, a request's whole body has come.
+    pub fn take_up_request(&mut self, exchange: &mut Exchange) {
+        if matches!(exchange.stage, Stage::Reading(_))
+            && host::enter(exchange.id)
+            && let Err(invalid) = self.submit(exchange)
+        {
             self.reject(exchange, &invalid);
         }
     }

@@ -2,12 +2,13 @@
 //! which read and write the wire formats.
 //!
 //! A request passes [`intake`], then [`dispatch`] or [`refusal`], then [`response`] and perhaps [`failure`], and
-//! ends in [`books`].
+//! ends in [`books`]. Most of that is done in a [`batch`].
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
 
 mod attempts;
+mod batch;
 mod books;
 mod credentials;
 mod dispatch;

@@ -18,25 +18,13 @@ thread_local! {
 struct Handle(Rc<RefCell<Option<Gateway>>>);
 
 impl Handle {
-    /// Runs one callback of `context`. Envoy defers whatever would call back in, so nothing is borrowed already.
-    fn run<R>(&self, context: u32, callback: impl FnOnce(&mut Filter<'_>, &mut Exchanges) -> R) -> Option<R> {
+    /// Runs one callback. Envoy defers whatever would call back in, so nothing is borrowed already.
+    fn run<R>(&self, callback: impl FnOnce(&mut Filter<'_>, &mut Exchanges) -> R) -> Option<R> {
         VM.with(|vm| {
             let (mut vm, mut gateway) = (vm.try_borrow_mut().ok()?, self.0.try_borrow_mut().ok()?);
             let Gateway { core, exchanges } = gateway.as_mut()?;
-            Some(callback(&mut Filter::new(core, &mut vm, context), exchanges))
+            Some(callback(&mut Filter::new(core, &mut vm), exchanges))
         })
-    }
-
-    fn on_grpc_response(&self, context: u32, token: u32, status: u32, size: usize) {
-        self.run(context, |filter, exchanges| {
-            let message = (status == 0).then(|| host::buffer(BufferType::GrpcReceiveBuffer, size));
-            // A call that fails at once is reported from inside the callback that made it.
-            if message.is_some() {
-                filter.renew_actions();
-            }
-            filter.on_sidecar_response(token, status, message.as_deref());
-            filter.act(exchanges, None);
-        });
     }
 }
 
@@ -55,11 +43,19 @@ impl Root {
 
 impl Context for Root {
     fn on_grpc_call_response(&mut self, token: u32, status: u32, size: usize) {
-        self.gateway.on_grpc_response(self.id, token, status, size);
+        self.gateway.run(|filter, exchanges| {
+            let message = (status == 0).then(|| host::buffer(BufferType::GrpcReceiveBuffer, size));
+            // A call that fails at once is reported from inside the callback that made it.
+            if message.is_some() {
+                filter.renew_actions();
+            }
+            filter.on_sidecar_response(token, status, message.as_deref());
+            filter.act(exchanges);
+        });
     }
 
     fn on_done(&mut self) -> bool {
-        self.gateway.run(self.id, |filter, _| filter.core.worker.post());
+        self.gateway.run(|filter, _| filter.core.worker.post());
         true
     }
 }
@@ -80,7 +76,16 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        self.gateway.run(self.id, |filter, exchanges| filter.tick(exchanges));
+        self.gateway.run(|filter, exchanges| filter.tick(exchanges));
+    }
+
+    fn on_queue_ready(&mut self, bell: u32) {
+        host::Queue(bell).pop();
+        self.gateway.run(|filter, exchanges| {
+            filter.renew_actions();
+            filter.run_batch(exchanges);
+            filter.act(exchanges);
+        });
     }
 
     fn get_type(&self) -> Option<ContextType> {
@@ -98,63 +103,49 @@ struct Stream {
 }
 
 impl Stream {
-    fn on_request(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange)) -> Action {
-        let sent = self.gateway.run(self.id, |filter, exchanges| {
-            step(filter, exchanges.get_mut(&self.id)?);
-            filter.renew_actions();
-            filter.act(exchanges, Some(self.id));
-            exchanges.get(&self.id).filter(|exchange| exchange.is_sent()).map(|_| ())
-        });
-        // Nothing passes that the filter has not rewritten.
-        if sent.flatten().is_some() { Action::Continue } else { Action::Pause }
-    }
-
-    fn on_response(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange) -> Action) -> Action {
-        let action = self.gateway.run(self.id, |filter, exchanges| Some(step(filter, exchanges.get_mut(&self.id)?)));
-        action.flatten().unwrap_or(Action::Continue)
+    fn run<R>(&self, step: impl FnOnce(&mut Filter<'_>, &mut Exchange) -> R) -> Option<R> {
+        self.gateway.run(|filter, exchanges| Some(step(filter, exchanges.get_mut(&self.id)?))).flatten()
     }
 }
 
-impl Context for Stream {
-    fn on_grpc_call_response(&mut self, token: u32, status: u32, size: usize) {
-        self.gateway.on_grpc_response(self.id, token, status, size);
-    }
-}
+impl Context for Stream {}
 
+/// A request is always held here, so nothing passes that the filter has not rewritten.
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _: usize, ended: bool) -> Action {
-        self.gateway.run(self.id, |filter, exchanges| exchanges.insert(self.id, filter.on_request_headers(ended)));
+        self.gateway.run(|filter, exchanges| exchanges.insert(self.id, filter.on_request_headers(self.id, ended)));
         Action::Pause
     }
 
     fn on_http_request_body(&mut self, buffered: usize, ended: bool) -> Action {
-        self.on_request(|filter, exchange| filter.on_request_body(exchange, Some(buffered), ended))
+        self.run(|filter, exchange| filter.on_request_body(exchange, Some(buffered), ended));
+        Action::Pause
     }
 
     fn on_http_request_trailers(&mut self, _: usize) -> Action {
         // They would reach an HTTP/2 provider past the allow-list of headers.
         host::set_pairs(MapType::HttpRequestTrailers, &headers::encode(&[]));
-        self.on_request(|filter, exchange| filter.on_request_body(exchange, None, true))
+        self.run(|filter, exchange| filter.on_request_body(exchange, None, true));
+        Action::Pause
     }
 
     fn on_http_response_headers(&mut self, _: usize, ended: bool) -> Action {
-        self.on_response(|filter, exchange| filter.on_response_headers(exchange, ended))
+        self.run(|filter, exchange| filter.on_response_headers(exchange, ended)).unwrap_or(Action::Continue)
     }
 
     fn on_http_response_body(&mut self, size: usize, ended: bool) -> Action {
-        self.on_response(|filter, exchange| filter.on_response_body(exchange, Some(size), ended))
+        self.run(|filter, exchange| filter.on_response_body(exchange, Some(size), ended)).unwrap_or(Action::Continue)
     }
 
     fn on_http_response_trailers(&mut self, _: usize) -> Action {
-        self.on_response(|filter, exchange| filter.on_response_body(exchange, None, true))
+        self.run(|filter, exchange| filter.on_response_body(exchange, None, true)).unwrap_or(Action::Continue)
     }
 
     /// Envoy calls this once for every stream, however it ended.
     fn on_log(&mut self) {
-        self.gateway.run(self.id, |filter, exchanges| {
+        self.gateway.run(|filter, exchanges| {
             if let Some(mut exchange) = exchanges.remove(&self.id) {
                 filter.on_stream_end(&mut exchange);
-                filter.act(exchanges, None);
             }
         });
     }

@@ -6,10 +6,15 @@ use sluice_governor::proxy::{Ending, Flight};
 use sluice_governor::{Cause, Meter, Usage};
 
 use crate::books::End;
-use crate::exchange::{Exchange, Reply, Stage};
+use crate::exchange::{Exchange, Reply, Sent, Stage, Unread};
 use crate::gateway::Filter;
 use crate::headers::{self, Headers, pair};
 use crate::host;
+
+/// A reply up to this size waits for the batch.
+const MOST_UNREAD: usize = MAX_ERROR_BYTES - 1;
+/// Envoy's buffer follows `max_body`. From here on it can take a whole read on top of what waits.
+const LEAST_MAX_BODY: u64 = 1 << 20;
 
 impl Filter<'_> {
     pub fn on_response_headers(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
@@ -22,38 +27,59 @@ impl Filter<'_> {
             }
             return Action::Continue;
         };
+        if sent.stream || self.policy().max_body < LEAST_MAX_BODY {
+            return self.start_reply(exchange, ended);
+        }
+        sent.heard_at = self.core.ticked_at;
+        sent.reply = Reply::Unread(Unread { body_len: None, ended, is_late: false });
+        self.put_off(exchange.id);
+        Action::Pause
+    }
+
+    /// In a batch, a reply's headers have come.
+    pub fn take_up_reply(&mut self, exchange: &mut Exchange) {
+        let Stage::Sent(Sent { reply: Reply::Unread(unread), .. }) = &mut exchange.stage else { return };
+        // After a resumption in the middle of a body, Envoy would keep the next chunk in its buffer for good.
+        unread.is_late = unread.body_len.is_some() && !unread.ended;
+        let unread = *unread;
+        if !unread.is_late && host::enter(exchange.id) && self.catch_up(exchange, unread) == Action::Continue {
+            host::resume_response();
+        }
+    }
+
+    fn catch_up(&mut self, exchange: &mut Exchange, Unread { body_len, ended, .. }: Unread) -> Action {
+        let action = self.start_reply(exchange, ended && body_len.is_none());
+        if body_len.is_some() { self.on_response_body(exchange, body_len, ended) } else { action }
+    }
+
+    fn start_reply(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
+        let Stage::Sent(sent) = &mut exchange.stage else { return Action::Continue };
+        sent.reply = self.read_reply_headers(sent);
+        if let Reply::Passing { headers, reader } = &sent.reply {
+            let trace_id = exchange.trail.trace_id();
+            let more = [pair("x-sluice-trace-id", &trace_id)];
+            self.pass_headers(exchange.envelope, &sent.flight, &headers.list(), !reader.may_rewrite(), &more);
+        }
+        self.on_response_body(exchange, None, ended)
+    }
+
+    fn read_reply_headers(&mut self, sent: &mut Sent) -> Reply {
+        let Some(account) = sent.flight.target().map(|target| target.model.account.clone()) else {
+            return Reply::Awaited;
+        };
         let headers = Headers(host::pairs(MapType::HttpResponseHeaders));
         let list = headers.list();
         let status = headers::text(&list, ":status").and_then(|status| status.parse().ok()).unwrap_or(502);
-        let Some(account) = sent.flight.target().map(|target| target.model.account.clone()) else {
-            return Action::Continue;
-        };
-        let now = self.now();
-        sent.heard_at = now;
         if !(200..300).contains(&status) {
             drop(list);
-            sent.reply = Reply::Held { status, headers, buffered: 0 };
-            return self.on_response_body(exchange, None, ended);
+            return Reply::Held { status, headers, buffered: 0 };
         }
+        let now = self.now();
         self.core.worker.answered(&mut sent.flight, limit_reports(account.kind, &list), !sent.stream, now);
+        drop(list);
         self.note_first_byte(&sent.flight);
         let seal = self.seal_for(sent.sketch.api, &account, &sent.flight.request.caller);
-        let reader = Box::new(Reader::new(sent.sketch.api, account.kind, sent.hide_usage, seal));
-        let keeps_length = !reader.may_rewrite();
-        let trace_id = exchange.trail.trace_id();
-        self.pass_headers(
-            exchange.envelope,
-            &sent.flight,
-            &list,
-            keeps_length,
-            &[pair("x-sluice-trace-id", &trace_id)],
-        );
-        drop(list);
-        sent.reply = Reply::Passing { headers, reader };
-        if ended {
-            self.finish(exchange, true);
-        }
-        Action::Continue
+        Reply::Passing { headers, reader: Box::new(Reader::new(sent.sketch.api, account.kind, sent.hide_usage, seal)) }
     }
 
     /// Replaces the headers that describe the provider's account by those that describe the caller's allowance.
@@ -95,6 +121,11 @@ impl Filter<'_> {
         sent.heard_at = self.core.ticked_at;
         match &mut sent.reply {
             Reply::Awaited => Action::Continue,
+            Reply::Unread(unread) => {
+                *unread = Unread { body_len: size.or(unread.body_len), ended, ..*unread };
+                let (unread, can_wait) = (*unread, size.is_some_and(|size| size <= MOST_UNREAD));
+                if can_wait && !unread.is_late { Action::Pause } else { self.catch_up(exchange, unread) }
+            }
             Reply::Passing { reader, .. } => {
                 let size = size.unwrap_or(0);
                 if let Some(replacement) = reader.feed(&host::buffer(BufferType::HttpResponseBody, size), ended) {
@@ -114,8 +145,14 @@ impl Filter<'_> {
 
     /// The stream is gone, or is being answered by somebody else.
     pub fn on_stream_end(&mut self, exchange: &mut Exchange) {
-        match exchange.stage {
-            Stage::Sent(_) => self.finish(exchange, false),
+        match &mut exchange.stage {
+            Stage::Sent(sent) => {
+                if let Reply::Unread(Unread { body_len, .. }) = sent.reply {
+                    sent.reply = self.read_reply_headers(sent);
+                    self.on_response_body(exchange, body_len, false);
+                }
+                self.finish(exchange, false);
+            }
             Stage::Waiting(_) => {
                 let now = self.now();
                 if let Some(request) = self.core.worker.leave(exchange.id.into(), now) {

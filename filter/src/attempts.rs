@@ -1,7 +1,7 @@
 //! What one attempt leaves for the next.
 //!
 //! Each retry of the outer hop is a new request to the filter. Envoy keeps both hops on one thread, so the trail can
-//! wait in this worker, under the id that the outer hop stamped.
+//! wait in this worker, under the id that the outer hop stamped. That id is random, so no caller can name a trail.
 
 use foldhash::HashMap;
 use sluice_governor::policy::Key;

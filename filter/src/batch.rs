@@ -5,9 +5,14 @@
 
 use std::collections::VecDeque;
 
+use sluice_dialects::MAX_ERROR_BYTES;
+
 use crate::gateway::{ACTIONS_AT_ONCE, Filter};
 use crate::host;
 use crate::plugin::Exchanges;
+
+/// Headers wait for the batch with at most this much of their body, which is less than is read of an error.
+pub const MOST_UNREAD: usize = MAX_ERROR_BYTES / 2;
 
 /// The streams that are held until the end of the turn.
 #[derive(Default)]
@@ -48,7 +53,7 @@ impl Filter<'_> {
         if !batch.is_empty() {
             self.vm.bell.ring(self.core.root);
         }
-        for step in [Filter::take_up_reply, Filter::take_up_request] {
+        for step in [Filter::take_up_reply, Filter::take_up_headers, Filter::take_up_request] {
             for stream in &streams {
                 exchanges.get_mut(stream).into_iter().for_each(|exchange| step(self, exchange));
             }

@@ -1,5 +1,7 @@
 //! What a request presents of who it is, on either wiring.
 
+use std::cell::OnceCell;
+
 use serde_json::Value;
 use sluice_dialects::{Header, query_key};
 use sluice_governor::Policy;
@@ -17,12 +19,11 @@ pub struct Presented<'a> {
     headers: &'a [Header<'a>],
     key_in_query: Option<String>,
     jwt_metadata: &'a str,
-    /// The outer hop's id for the request, if that is where it comes from.
-    pub hop_id: Option<&'a [u8]>,
+    is_stamped: OnceCell<bool>,
 }
 
 /// Anybody can send the hop's headers, but only the outer hop connects to this listener.
-fn is_inner_hop() -> bool {
+pub fn is_inner_hop() -> bool {
     let address = host::text_property(&["destination", "address"]).unwrap_or_default();
     address.strip_prefix("envoy://").and_then(|rest| rest.split('/').next()) == Some(HOP)
 }
@@ -46,12 +47,12 @@ fn property_as_text(bytes: &[u8]) -> Option<String> {
 
 impl<'a> Presented<'a> {
     pub fn new(policy: &'a Policy, headers: &'a [Header<'a>], path: &str) -> Presented<'a> {
-        Presented {
-            headers,
-            key_in_query: query_key(path),
-            jwt_metadata: &policy.identities.jwt_metadata,
-            hop_id: headers::find(headers, HOP_ID_HEADER).filter(|_| is_inner_hop()),
-        }
+        let jwt_metadata = &policy.identities.jwt_metadata;
+        Presented { headers, key_in_query: query_key(path), jwt_metadata, is_stamped: OnceCell::new() }
+    }
+
+    fn is_stamped(&self) -> bool {
+        *self.is_stamped.get_or_init(|| headers::find(self.headers, HOP_ID_HEADER).is_some() && is_inner_hop())
     }
 
     fn stamped(&self, name: &str) -> Option<&'a str> {
@@ -90,13 +91,13 @@ impl Credentials for Presented<'_> {
     }
 
     fn claim(&self, name: &str) -> Vec<String> {
-        let at = |path: &[&str]| if self.hop_id.is_some() { self.stamped_claim(path) } else { self.own_claim(path) };
+        let at = |path: &[&str]| if self.is_stamped() { self.stamped_claim(path) } else { self.own_claim(path) };
         // A claim's own name may hold dots, as a URL does.
         at(&[name]).or_else(|| at(&name.split('.').collect::<Vec<_>>())).unwrap_or_default()
     }
 
     fn principal(&self) -> Option<String> {
-        if self.hop_id.is_none() {
+        if !self.is_stamped() {
             let names = ["uri_san_peer_certificate", "dns_san_peer_certificate", "subject_peer_certificate"];
             return names.iter().find_map(|name| host::text_property(&["connection", name]));
         }

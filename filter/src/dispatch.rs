@@ -19,14 +19,13 @@ struct Body {
     hide_usage: bool,
 }
 
-fn rewrite_body(waiting: &Waiting, target: &Target) -> Option<Body> {
+fn rewrite_body(waiting: &Waiting, mut len: usize, target: &Target) -> Option<Body> {
     let edits = waiting.outline.edits(Destination {
         kind: target.model.account.kind,
         model: &target.name,
         ask_stream_usage: target.model.account.stream_usage,
         max_output: target.model.max_output,
     });
-    let mut len = waiting.body_len;
     if !edits.is_empty() {
         let start = edits.apply(&host::buffer(BufferType::HttpRequestBody, edits.prefix_len()));
         host::replace_start(BufferType::HttpRequestBody, edits.prefix_len(), &start).then_some(())?;
@@ -67,8 +66,8 @@ impl Filter<'_> {
             return self.give_back(flight);
         };
         let key = self.core.secrets.keys(&target.model.account).get(flight.key());
-        let Some(body) = rewrite_body(&waiting, target).filter(|body| rewrite_headers(&waiting, target, key, body.len))
-        else {
+        let body = rewrite_body(&waiting, exchange.body_len, target);
+        let Some(body) = body.filter(|body| rewrite_headers(&waiting, target, key, body.len)) else {
             self.give_back(flight);
             return self.reject(
                 exchange,

@@ -15,11 +15,16 @@ pub struct Exchange {
     pub id: u32,
     pub envelope: Envelope,
     pub trail: Trail,
+    /// How much of the request's body is in Envoy's buffer, and whether that is all.
+    pub body_len: usize,
+    pub has_body: bool,
     pub stage: Stage,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly every exchange reaches the largest, in the same allocation")]
 pub enum Stage {
+    /// Its headers are held for the batch.
+    Unread,
     /// Its headers are held while its body comes in.
     Reading(Reading),
     /// The governor has it. Its body stays in Envoy's buffer.
@@ -39,7 +44,6 @@ pub struct Reading {
     /// A hash of the end user's name, if the headers tell it.
     pub user: Option<u64>,
     pub is_gzip: bool,
-    pub buffered: usize,
     /// How much of the request Envoy had when the headers came, while its wiring is in doubt.
     pub size_at_headers: Option<Vec<u8>>,
 }
@@ -48,7 +52,6 @@ pub struct Waiting {
     pub headers: Headers,
     pub outline: Outline,
     pub sketch: Sketch,
-    pub body_len: usize,
 }
 
 pub struct Sent {
@@ -89,6 +92,10 @@ pub struct Unread {
 }
 
 impl Exchange {
+    pub fn new(id: u32, trail: Trail) -> Exchange {
+        Exchange { id, envelope: Envelope::OpenAi, trail, body_len: 0, has_body: false, stage: Stage::Unread }
+    }
+
     /// Takes the stage out, leaving it over unless another is put in.
     pub fn take_stage(&mut self) -> Stage {
         std::mem::replace(&mut self.stage, Stage::Over)

@@ -8,6 +8,7 @@ use sluice_governor::wiring::RETRY_HEADER;
 use sluice_governor::{Cause, Decision, Failure, Usage};
 
 use crate::books::End;
+use crate::credentials::is_inner_hop;
 use crate::exchange::{Exchange, Reply, Sent, Stage};
 use crate::gateway::Filter;
 use crate::headers::pair;
@@ -100,7 +101,8 @@ impl Filter<'_> {
         let (trail, policy, now) = (&mut exchange.trail, self.policy(), self.now());
         let Some(target) = flight.target() else { return false };
         let has_time = now < flight.request.deadline + policy.failover_timeout && trail.attempt < policy.max_attempts;
-        if !policy.failover || trail.hop_id.is_none() || !has_time || failure.cause == Cause::BadRequest {
+        let can_retry = policy.failover && trail.hop_id.is_some() && is_inner_hop();
+        if !can_retry || !has_time || failure.cause == Cause::BadRequest {
             return false;
         }
         // The account's next key is another route to the same target.

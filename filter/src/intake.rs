@@ -11,10 +11,11 @@ use sluice_governor::pattern::stable_hash;
 use sluice_governor::policy::{Caller, Class, Credentials, Profile, Stage as TargetStage};
 use sluice_governor::proxy::Sketch;
 use sluice_governor::spec::EndUserSource;
-use sluice_governor::wiring::READY_PATH;
+use sluice_governor::wiring::{HOP_ID_HEADER, READY_PATH};
 use sluice_governor::{Api, Policy};
 
 use crate::attempts::Trail;
+use crate::batch::MOST_UNREAD;
 use crate::credentials::Presented;
 use crate::exchange::{Exchange, Reading, Stage, Waiting};
 use crate::gateway::Filter;
@@ -74,16 +75,30 @@ fn models<'a>(policy: &'a Policy, caller: &Caller, envelope: Envelope) -> Vec<&'
 impl Filter<'_> {
     pub fn on_request_headers(&mut self, id: u32, ended: bool) -> Box<Exchange> {
         self.wake();
-        let trail = Trail::new(self.vm.random.u64(..));
-        let mut exchange = Box::new(Exchange { id, envelope: Envelope::OpenAi, trail, stage: Stage::Over });
-        let headers = Headers(host::pairs(MapType::HttpRequestHeaders));
-        let read = self.read_headers(&mut exchange, &headers.list(), ended);
-        match read {
-            Ok(Some(reading)) => exchange.stage = Stage::Reading(Reading { headers, ..reading }),
-            Ok(None) => {}
-            Err(invalid) => self.reject(&mut exchange, &invalid),
+        let mut exchange = Box::new(Exchange::new(id, Trail::new(self.vm.random.u64(..))));
+        // The check of the wiring must see the request before its body has come.
+        if ended || !self.core.is_wired {
+            self.start_reading(&mut exchange, ended);
+        } else {
+            self.put_off(id);
         }
         exchange
+    }
+
+    pub fn take_up_headers(&mut self, exchange: &mut Exchange) {
+        if matches!(exchange.stage, Stage::Unread) && host::enter(exchange.id) {
+            self.start_reading(exchange, false);
+        }
+    }
+
+    fn start_reading(&mut self, exchange: &mut Exchange, ended: bool) {
+        let headers = Headers(host::pairs(MapType::HttpRequestHeaders));
+        let read = self.read_headers(exchange, &headers.list(), ended);
+        match read {
+            Ok(Some(reading)) => exchange.stage = Stage::Reading(Reading { headers, ..reading }),
+            Ok(None) => exchange.stage = Stage::Over,
+            Err(invalid) => self.reject(exchange, &invalid),
+        }
     }
 
     /// Gives `None` for a request that it has answered by itself.
@@ -114,11 +129,11 @@ impl Filter<'_> {
             Invalid::new(error.status(), code, error.to_string())
         })?;
 
-        let presented = Presented::new(&policy, headers, path);
-        if let Some(hop_id) = presented.hop_id {
+        if let Some(hop_id) = headers::find(headers, HOP_ID_HEADER) {
             let first = || Trail { hop_id: Some(hop_id.into()), ..exchange.trail.clone() };
             exchange.trail = self.vm.trails.pick_up(hop_id).unwrap_or_else(first);
         }
+        let presented = Presented::new(&policy, headers, path);
         let unknown = || Invalid::new(401, "invalid_api_key", "the request carries no credential that Sluice knows");
         let caller = policy.identities.identify(&presented).ok_or_else(unknown)?;
         let call = match route {
@@ -149,7 +164,6 @@ impl Filter<'_> {
             class: class_of(&policy, caller, headers)?,
             user,
             is_gzip: is_gzip(headers)?,
-            buffered: 0,
             size_at_headers: (!self.core.is_wired).then(received_size).flatten(),
         }))
     }
@@ -176,18 +190,21 @@ impl Filter<'_> {
     /// `buffered` is the size of the body so far; trailers bring none.
     pub fn on_request_body(&mut self, exchange: &mut Exchange, buffered: Option<usize>, ended: bool) {
         self.core.is_wired = true;
-        let Stage::Reading(reading) = &mut exchange.stage else { return };
-        reading.buffered = buffered.unwrap_or(reading.buffered);
-        if reading.buffered as u64 > self.policy().max_body {
-            self.reject(exchange, &too_large(self.policy()));
-        } else if ended {
-            self.put_off(exchange.id);
+        (exchange.body_len, exchange.has_body) = (buffered.unwrap_or(exchange.body_len), ended);
+        let is_too_large = exchange.body_len as u64 > self.policy().max_body;
+        if is_too_large || exchange.body_len > MOST_UNREAD {
+            self.take_up_headers(exchange);
+        }
+        match exchange.stage {
+            Stage::Reading(_) if is_too_large => self.reject(exchange, &too_large(self.policy())),
+            Stage::Reading(_) if ended => self.put_off(exchange.id),
+            _ => {}
         }
     }
 
-    /// In a batch, a request's whole body has come.
     pub fn take_up_request(&mut self, exchange: &mut Exchange) {
         if matches!(exchange.stage, Stage::Reading(_))
+            && exchange.has_body
             && host::enter(exchange.id)
             && let Err(invalid) = self.submit(exchange)
         {
@@ -198,9 +215,10 @@ impl Filter<'_> {
     fn submit(&mut self, exchange: &mut Exchange) -> Result<(), Invalid> {
         let Stage::Reading(reading) = exchange.take_stage() else { return Ok(()) };
         let policy = self.policy().clone();
-        let mut body = host::buffer(BufferType::HttpRequestBody, reading.buffered);
+        let mut body = host::buffer(BufferType::HttpRequestBody, exchange.body_len);
         if reading.is_gzip {
             body = inflate(&body, &policy)?;
+            exchange.body_len = body.len();
         }
         let scanned = sluice_dialects::Request::scan(&reading.call, &body);
         let mut scanned = scanned.map_err(|error| Invalid::new(400, "invalid_body", error.to_string()))?;
@@ -223,7 +241,7 @@ impl Filter<'_> {
         let arrived = *trail.arrived.get_or_insert(now);
         let mut request = Request::new(reading.caller, user, reading.class, profile, demand, arrived);
         request.demand.moved = self.is_moved(&request, &reading.headers);
-        exchange.stage = Stage::Waiting(Waiting { headers: reading.headers, outline, sketch, body_len: body.len() });
+        exchange.stage = Stage::Waiting(Waiting { headers: reading.headers, outline, sketch });
         self.core.worker.submit(exchange.id.into(), request, body.len() as u64, now);
         Ok(())
     }

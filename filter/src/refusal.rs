@@ -157,7 +157,7 @@ impl Filter<'_> {
             MapType::HttpResponseHeaders,
             &headers::encode(&[&framing[..], &final_headers(&trace_id)].concat()),
         );
-        if matches!(exchange.stage, Stage::Reading(_)) {
+        if matches!(exchange.stage, Stage::Unread | Stage::Reading(_)) {
             self.log_invalid(&trace_id, &invalid);
         }
         exchange.stage = Stage::Replacing(body);

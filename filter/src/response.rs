@@ -5,14 +5,13 @@ use sluice_dialects::{Allowance, Header, MAX_ERROR_BYTES, Reader, hides_response
 use sluice_governor::proxy::{Ending, Flight};
 use sluice_governor::{Cause, Meter, Usage};
 
+use crate::batch::MOST_UNREAD;
 use crate::books::End;
 use crate::exchange::{Exchange, Reply, Sent, Stage, Unread};
 use crate::gateway::Filter;
 use crate::headers::{self, Headers, pair};
 use crate::host;
 
-/// A reply up to this size waits for the batch.
-const MOST_UNREAD: usize = MAX_ERROR_BYTES - 1;
 /// Envoy's buffer follows `max_body`. From here on it can take a whole read on top of what waits.
 const LEAST_MAX_BODY: u64 = 1 << 20;
 
@@ -36,7 +35,6 @@ impl Filter<'_> {
         Action::Pause
     }
 
-    /// In a batch, a reply's headers have come.
     pub fn take_up_reply(&mut self, exchange: &mut Exchange) {
         let Stage::Sent(Sent { reply: Reply::Unread(unread), .. }) = &mut exchange.stage else { return };
         // After a resumption in the middle of a body, Envoy would keep the next chunk in its buffer for good.
@@ -159,7 +157,7 @@ impl Filter<'_> {
                     self.log_departure(exchange, &request);
                 }
             }
-            Stage::Reading(_) | Stage::Replacing(_) | Stage::Over => {}
+            Stage::Unread | Stage::Reading(_) | Stage::Replacing(_) | Stage::Over => {}
         }
         exchange.stage = Stage::Over;
     }

@@ -26,8 +26,10 @@ pub fn inner_hop(filtering: &Filtering) -> Value {
         // Room for what the outer hop stamps. Only its cluster closes idle connections, so the two never race.
         "max_request_headers_kb": 128,
         "common_http_protocol_options": {"max_headers_count": 128, "idle_timeout": "0s"},
+        // The outer hop's timer ends the stream here too.
+        "stream_idle_timeout": "0s",
     });
-    let manager = merged(filtering_manager(HOP, filtering), options);
+    let manager = merged(filtering_manager(HOP, filtering, "0s"), options);
     let buffer = &filtering.settings.buffer_limit;
     merged(listener(HOP, manager), json!({"internal_listener": {}, "per_connection_buffer_limit_bytes": buffer}))
 }
@@ -35,9 +37,10 @@ pub fn inner_hop(filtering: &Filtering) -> Value {
 /// Hosts the filter for callers directly: cheaper, but without failover.
 pub fn only_hop(address: SocketAddr, filtering: &Filtering) -> Value {
     // Envoy 1.36 buffers an HTTP/1.1 body up to the connection's limit, and an HTTP/2 body up to the stream's window.
-    let Settings { buffer_limit: buffer, connection_window, .. } = filtering.settings;
+    let Settings { buffer_limit: buffer, connection_window, idle_timeout, .. } = filtering.settings;
     let windows = json!({"initial_stream_window_size": buffer, "initial_connection_window_size": connection_window});
-    let manager = merged(filtering_manager(GATEWAY, filtering), json!({"http2_protocol_options": windows}));
+    let manager =
+        merged(filtering_manager(GATEWAY, filtering, idle_timeout), json!({"http2_protocol_options": windows}));
     merged(gateway(address, manager), json!({"per_connection_buffer_limit_bytes": buffer}))
 }
 
@@ -62,8 +65,9 @@ fn listener(name: &str, manager: Value) -> Value {
     json!({"name": name, "filter_chains": [{"filters": [manager]}]})
 }
 
-fn filtering_manager(name: &str, Filtering { settings, filter, logs }: &Filtering) -> Value {
-    merged(connection_manager(name, routes::to_providers(settings), Some(filter.clone())), json!({"access_log": logs}))
+fn filtering_manager(name: &str, Filtering { settings, filter, logs }: &Filtering, idle_timeout: &str) -> Value {
+    let routes = routes::to_providers(settings, idle_timeout);
+    merged(connection_manager(name, routes, Some(filter.clone())), json!({"access_log": logs}))
 }
 
 fn connection_manager(name: &str, routes: Value, filter: Option<Value>) -> Value {

@@ -48,7 +48,7 @@ pub fn to_filter(settings: &Settings, identities: &[IdentityMethod]) -> Value {
         "retry_back_off": {"base_interval": "0.001s"},
     });
     let route = merged(
-        route(settings, json!({"cluster": HOP, "retry_policy": retries})),
+        route(settings, json!({"cluster": HOP, "idle_timeout": settings.idle_timeout, "retry_policy": retries})),
         json!({
             "request_headers_to_add": stamps,
             "request_headers_to_remove": removed,
@@ -59,11 +59,12 @@ pub fn to_filter(settings: &Settings, identities: &[IdentityMethod]) -> Value {
 }
 
 /// Sends a request to the cluster that the filter chose. Any host matches, since the filter changes it.
-pub fn to_providers(settings: &Settings) -> Value {
+pub fn to_providers(settings: &Settings, idle_timeout: &str) -> Value {
     const NAME: &str = "sluice_providers";
     // The filter drops every other header of Envoy's, but Envoy finds no route without `x-forwarded-proto`.
     let removed = json!({"request_headers_to_remove": [CLUSTER_HEADER, "x-forwarded-proto"]});
-    let route = merged(route(settings, json!({"cluster_header": CLUSTER_HEADER})), removed);
+    let route =
+        merged(route(settings, json!({"cluster_header": CLUSTER_HEADER, "idle_timeout": idle_timeout})), removed);
     table(NAME, json!({"name": NAME, "domains": ["*"], "routes": [route]}))
 }
 
@@ -87,7 +88,6 @@ fn stamp(header: &str, value: &str) -> Value {
 fn route(settings: &Settings, destination: Value) -> Value {
     let action = json!({
         "timeout": "0s",
-        "idle_timeout": settings.idle_timeout,
         // Lets the filter answer 426, on which clients fall back to HTTP. Envoy itself would answer 403.
         "upgrade_configs": [{"upgrade_type": "websocket"}],
     });

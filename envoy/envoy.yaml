@@ -90,6 +90,7 @@ static_resources:
           generate_request_id: false
           max_request_headers_kb: 128
           stat_prefix: sluice_hop
+          stream_idle_timeout: 0s
           route_config:
             name: sluice_providers
             virtual_hosts:
@@ -105,7 +106,7 @@ static_resources:
                 - x-forwarded-proto
                 route:
                   cluster_header: x-sluice-cluster
-                  idle_timeout: 2280s
+                  idle_timeout: 0s
                   timeout: 0s
                   upgrade_configs:
                   - upgrade_type: websocket

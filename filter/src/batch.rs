@@ -53,10 +53,13 @@ impl Filter<'_> {
         if !batch.is_empty() {
             self.vm.bell.ring(self.core.root);
         }
+        self.core.worker.open_batch();
         for step in [Filter::take_up_reply, Filter::take_up_headers, Filter::take_up_request] {
             for stream in &streams {
                 exchanges.get_mut(stream).into_iter().for_each(|exchange| step(self, exchange));
             }
         }
+        let now = self.now();
+        self.core.worker.close_batch(now);
     }
 }

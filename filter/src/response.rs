@@ -62,9 +62,7 @@ impl Filter<'_> {
     }
 
     fn read_reply_headers(&mut self, sent: &mut Sent) -> Reply {
-        let Some(account) = sent.flight.target().map(|target| target.model.account.clone()) else {
-            return Reply::Awaited;
-        };
+        let Some(kind) = sent.flight.target().map(|target| target.model.account.kind) else { return Reply::Awaited };
         let headers = Headers(host::pairs(MapType::HttpResponseHeaders));
         let list = headers.list();
         let status = headers::text(&list, ":status").and_then(|status| status.parse().ok()).unwrap_or(502);
@@ -73,10 +71,15 @@ impl Filter<'_> {
             return Reply::Held { status, headers, buffered: 0 };
         }
         let now = self.now();
-        self.core.worker.answered(&mut sent.flight, limit_reports(account.kind, &list), !sent.stream, now);
+        self.core.worker.answered(&mut sent.flight, limit_reports(kind, &list), !sent.stream, now);
         drop(list);
         self.note_first_byte(&sent.flight);
-        let seal = self.seal_for(sent.sketch.api, &account, &sent.flight.request.caller);
+        self.passing(sent, headers)
+    }
+
+    fn passing(&self, sent: &Sent, headers: Headers) -> Reply {
+        let Some(account) = sent.flight.target().map(|target| &target.model.account) else { return Reply::Awaited };
+        let seal = self.seal_for(sent.sketch.api, account, &sent.flight.request.caller);
         Reply::Passing { headers, reader: Box::new(Reader::new(sent.sketch.api, account.kind, sent.hide_usage, seal)) }
     }
 
@@ -146,7 +149,8 @@ impl Filter<'_> {
         match &mut exchange.stage {
             Stage::Sent(sent) => {
                 if let Reply::Unread(Unread { body_len, .. }) = sent.reply {
-                    sent.reply = self.read_reply_headers(sent);
+                    // If it broke off, the headers are Envoy's own by now. The body may still tell what it cost.
+                    sent.reply = self.passing(sent, Headers::default());
                     self.on_response_body(exchange, body_len, false);
                 }
                 self.finish(exchange, false);

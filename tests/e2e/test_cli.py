@@ -111,9 +111,11 @@ class TestEnvoy:
         ]
 
     def test_no_time_out_cuts_the_longest_wait_short(self, render):
-        routes = find(render(SMALLEST | {"classes": {"batch": {"max_wait": "2h"}}, "idle_timeout": "1h"}), "route")
-        assert [route["timeout"] for route in routes] == ["0s", "0s"]
-        assert all(int(route["idle_timeout"].removesuffix("s")) > 3 * 3600 for route in routes)
+        outer, inner = find(
+            render(SMALLEST | {"classes": {"batch": {"max_wait": "2h"}}, "idle_timeout": "1h"}), "route"
+        )
+        assert [outer["timeout"], inner["timeout"], inner["idle_timeout"]] == ["0s"] * 3
+        assert int(outer["idle_timeout"].removesuffix("s")) > 3 * 3600
 
     def test_fragments_stamp_every_identity(self, render):
         stamped = ["x-sluice-hop-id", "x-sluice-hop-principal", "x-sluice-hop-claims"]

@@ -185,8 +185,10 @@ def test_no_timeout_of_envoy_ends_a_batch_wait(gateway, provider, until_waiting)
 
     dump = gateway.admin.get("/config_dump").json()
     routes = values(dump, "route")
-    assert routes
-    assert all(it["timeout"] == "0s" and int(it["idle_timeout"].rstrip("s")) > 20 * 60 for it in routes)
+    assert {it["timeout"] for it in routes} == {"0s"}
+    # At 0s a timer is off.
+    (idle_timeout,) = {it["idle_timeout"] for it in routes} - {"0s"}
+    assert int(idle_timeout.removesuffix("s")) > 20 * 60
     assert not [
         it for name in ("per_try_timeout", "request_timeout", "max_stream_duration") for it in values(dump, name)
     ]

@@ -30,12 +30,12 @@ pub(super) fn attempt(
 ) -> Attempt {
     // A take fails only when another worker has just succeeded, so this ends.
     loop {
-        ledger.refresh();
         match (Search { ledger, cx, request, line, ahead }).run() {
             Choice::Take(index) => {
                 if let Some((reservation, grant)) = Reservation::take(ledger, request, index, line, true, cx) {
                     return Attempt::Granted(reservation, grant);
                 }
+                ledger.refresh();
             }
             Choice::Short => return Attempt::Short,
             Choice::Never(refusal) => return Attempt::Refused(refusal),

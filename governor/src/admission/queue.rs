@@ -248,6 +248,7 @@ impl Queue {
     ) -> bool {
         let Some(waiter) = self.waiters.get(&id) else { return false };
         let (request, line_id) = (&waiter.request, waiter.line);
+        ledger.refresh();
         let outcome = match attempt(ledger, request, line, Amounts::default(), cx) {
             Attempt::Blocked(blocked) if cx.now >= request.deadline || blocked.soonest() > request.deadline => {
                 // It has timed out only if it was not seen to be hopeless before.

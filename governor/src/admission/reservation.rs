@@ -116,31 +116,37 @@ impl Reservation {
     }
 
     pub fn cancel(self, ledger: &mut impl Ledger, cx: &Context<'_>) {
-        self.settle(ledger, &Used::default(), cx, |_, _| false);
+        Reservation::settle(&[(self, Used::default())], ledger, cx, |_, _| false);
     }
 
-    /// Gives back what was held and charges what was used. `also` is applied to each of the provider's records in
-    /// the same write, and says whether it changed anything.
+    /// Gives back what was held and charges what was used, in one write to each record. `also` is applied to the
+    /// record of each model in the same write, and says whether it changed anything.
     pub fn settle(
-        self,
+        calls: &[(Reservation, Used)],
         ledger: &mut impl Ledger,
-        used: &Used,
         cx: &Context<'_>,
         also: impl Fn(&Scope, &mut Record) -> bool,
     ) {
-        for (scope, taken) in
-            self.parts.iter().filter(|(scope, taken)| !taken.is_empty() || scope.level == Level::Model)
-        {
-            let (amounts, gradual) = match scope.level.is_provider() {
-                true => (&used.provider, used.gradual),
-                false => (&used.plain, false),
-            };
+        let mut parts: SmallVec<[_; 8]> = calls
+            .iter()
+            .flat_map(|call| call.0.parts.iter().map(move |(scope, taken)| (scope, taken, call)))
+            .filter(|(scope, taken, _)| !taken.is_empty() || scope.level == Level::Model)
+            .collect();
+        while let Some(&(scope, ..)) = parts.first() {
             ledger.apply(&scope.key, |record| {
                 record.tidy(scope, cx);
-                let heard = scope.level == Level::Model && also(scope, record);
-                record.settle(scope, taken, self.holder, amounts, (self.sent, gradual), cx.now);
-                Step::of(heard || !taken.is_empty(), ())
+                let mut is_changed = scope.level == Level::Model && also(scope, record);
+                for (_, taken, (call, used)) in parts.iter().filter(|(other, ..)| other.key == scope.key) {
+                    let (amounts, gradual) = match scope.level.is_provider() {
+                        true => (&used.provider, used.gradual),
+                        false => (&used.plain, false),
+                    };
+                    record.settle(scope, taken, call.holder, amounts, (call.sent, gradual), cx.now);
+                    is_changed |= !taken.is_empty();
+                }
+                Step::of(is_changed, ())
             });
+            parts.retain(|(other, ..)| other.key != scope.key);
         }
     }
 }

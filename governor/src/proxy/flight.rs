@@ -6,7 +6,6 @@ use super::{SharedData, Worker};
 use crate::admission::{Amounts, Request, Reservation, Scale, Used};
 use crate::fleet::{News, Outcome};
 use crate::kinds::OutputRule;
-use crate::ledger::Ledger;
 use crate::policy::{Scope, Stage, Target};
 use crate::{Cause, Decision, Failure, Grant, LimitReport, Meter, Span, Standing, Time, Usage};
 
@@ -142,12 +141,7 @@ impl<S: SharedData> Worker<S> {
         self.outbox.urgent |= flight.was_ticket && taken.any(|taken| taken.id.meter == Meter::Concurrency);
         drop(taken);
         let Flight { request, reservation, answer, .. } = flight;
-        let (cx, shared) = self.circumstances(now);
-        shared.refresh();
-        reservation.settle(shared, &used, &cx, |scope, record| {
-            answer.iter().map(|news| record.hear(scope, news, &cx)).count() > 0
-        });
-        answer.into_iter().for_each(|news| self.outbox.tell(news));
+        self.settle_with_batch(reservation, used, answer, now);
         for (scope, news) in blamed.into_iter().chain(throttled) {
             self.hear(&scope, news, now);
             self.outbox.urgent = true;

@@ -1,6 +1,7 @@
 //! A proxy's side of the engine: one [`Worker`] for each of Envoy's threads, over data that they share.
 
 mod asking;
+mod batch;
 mod debits;
 mod flight;
 mod forecast;

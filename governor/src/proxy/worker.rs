@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::batch::Batch;
 use super::link::{LINK, Link, OVERRIDES};
 use super::post::Post;
 use super::reporter::Reporter;
@@ -49,6 +50,7 @@ pub struct Worker<S> {
     pub(super) tickets: u64,
     pub(super) room: WaitingRoom,
     pub(super) actions: VecDeque<Action>,
+    pub(super) batch: Batch,
 }
 
 impl<S: SharedData> Worker<S> {
@@ -60,7 +62,7 @@ impl<S: SharedData> Worker<S> {
             link.proxy = if link.proxy == 0 { seed.max(1) } else { link.proxy };
             Step::Write(link.clone())
         });
-        let (outbox, queue, asked, to_ask_again, room, actions) = Default::default();
+        let (outbox, queue, asked, to_ask_again, room, actions, batch) = Default::default();
         let reporter = Reporter::new();
         let mut worker = Worker {
             policy,
@@ -76,6 +78,7 @@ impl<S: SharedData> Worker<S> {
             tickets: 0,
             room,
             actions,
+            batch,
         };
         worker.follow_overrides(now);
         worker
@@ -124,6 +127,7 @@ impl<S: SharedData> Worker<S> {
     }
 
     fn parts(&mut self, now: Time) -> (Context<'_>, &mut SharedLedger<S>, &mut Queue) {
+        self.file_settlements(now);
         let allowance = self.allowance(now);
         self.shared.now = now;
         (self.member.context(now, allowance), &mut self.shared, &mut self.queue)
@@ -149,6 +153,7 @@ impl<S: SharedData> Worker<S> {
     pub fn submit(&mut self, id: u64, mut request: Request, bytes: u64, now: Time) {
         request.holder = self.member.holder;
         let shadow = self.policy.shadow;
+        self.refresh_unless_batched();
         let (cx, shared, queue) = self.parts(now);
         let mut request = match queue.submit(shared, id, request, shadow, &cx) {
             Some(Admission::Short(request)) => request,
@@ -299,6 +304,7 @@ impl<S: SharedData> Worker<S> {
         };
         let shadow = self.policy.shadow;
         let (cx, shared, queue) = self.parts(now);
+        shared.refresh();
         if let Some(admission) = queue.submit(shared, id, request, shadow, &cx) {
             self.conclude(id, admission, now);
         }

@@ -56,7 +56,8 @@ impl Walk {
 
     fn step(&mut self) {
         match self.rng.u8(..100) {
-            0..45 => self.deed().1(),
+            0..35 => self.deed().1(),
+            35..45 => self.batch(),
             45..65 => self.race(),
             65..88 => (0..self.rng.u8(1..30)).for_each(|_| self.advance(TICK.0)),
             88..93 => {
@@ -102,6 +103,16 @@ impl Walk {
         self.tokens += ending.usage.input + ending.usage.output;
         let (worker, now) = (self.rig.worker_of(id), self.rig.now);
         (id as usize % WORKERS, Box::new(move || drop(worker.borrow_mut().settle(flight, &ending, now))))
+    }
+
+    /// One worker does several things in a batch, while the others go on.
+    fn batch(&mut self) {
+        let worker = self.rig.workers[self.rng.usize(..WORKERS)].clone();
+        worker.borrow_mut().open_batch();
+        for _ in 0..self.rng.u8(2..10) {
+            if self.rng.bool() { self.deed().1() } else { self.race() }
+        }
+        worker.borrow_mut().close_batch(self.rig.now);
     }
 
     /// One worker acts between another's read and its write.

@@ -1,8 +1,9 @@
 """Requests that an HTTP library would not send, or not in this way."""
 
 import socket
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from http.client import HTTPResponse
 
 import httpx
@@ -27,29 +28,69 @@ def read_reply(connection: socket.socket) -> httpx.Response:
         return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
 
 
-def post_http2(url: str, headers: dict, body: bytes, trailers: dict | None = None) -> httpx.Response:
-    """A chat call over cleartext HTTP/2, with no `content-length`. It stops sending once it is answered."""
-    client, rest = H2Connection(), memoryview(body)
-    client.initiate_connection()
-    start = {":method": "POST", ":scheme": "http", ":authority": "sluice", ":path": CHAT}
-    client.send_headers(1, list((start | headers).items()))
-    head, content = {}, b""
-    with _connect(url) as connection:
-        while True:
-            while rest and not head and (room := min(client.local_flow_control_window(1), 16_384)):
-                client.send_data(1, bytes(rest[:room]), end_stream=len(rest) <= room and not trailers)
-                if not (rest := rest[room:]) and trailers:
-                    client.send_headers(1, list(trailers.items()), end_stream=True)
-            connection.sendall(client.data_to_send())
-            received = connection.recv(1 << 16)
+class Http2(AbstractContextManager):
+    """Chat calls on one cleartext HTTP/2 connection, with no `content-length`."""
+
+    def __init__(self, url: str):
+        self._socket, self._client = _connect(url), H2Connection()
+        self._client.initiate_connection()
+        self._unsent, self._heads, self._bodies, self._ended = {}, {}, defaultdict(bytes), {}
+
+    def __exit__(self, *_):
+        self._socket.close()
+
+    def post(self, headers: dict, body: bytes | str, trailers: dict | None = None) -> int:
+        """Gives the stream's id. What does not fit the window goes on in `replies`, until it is answered."""
+        stream = self._client.get_next_available_stream_id()
+        start = {":method": "POST", ":scheme": "http", ":authority": "sluice", ":path": CHAT}
+        self._client.send_headers(stream, list((start | headers).items()))
+        self._unsent[stream] = (memoryview(body.encode() if isinstance(body, str) else body), trailers)
+        self._send()
+        return stream
+
+    def cancel(self, stream: int) -> None:
+        self._client.reset_stream(stream)
+        self._send()
+
+    def replies(self, count: int) -> dict[int, httpx.Response]:
+        """By stream, the next so many to end, or more."""
+        while len(self._ended) < count:
+            received = self._socket.recv(1 << 16)
             assert received, "the connection was closed"
-            for event in client.receive_data(received):
-                if isinstance(event, events.ResponseReceived):
-                    head = dict(event.headers)
-                elif isinstance(event, events.DataReceived):
-                    content += event.data
-                elif isinstance(event, events.StreamEnded):
-                    return httpx.Response(int(head.pop(b":status")), headers=head, content=content)
+            for event in self._client.receive_data(received):
+                self._note(event)
+            self._send()
+        ended, self._ended = self._ended, {}
+        return ended
+
+    def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.ResponseReceived):
+            self._heads[event.stream_id] = dict(event.headers)
+            self._unsent.pop(event.stream_id, None)
+        elif isinstance(event, events.DataReceived):
+            self._bodies[event.stream_id] += event.data
+            self._client.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        elif isinstance(event, events.StreamEnded):
+            head, body = self._heads[event.stream_id], self._bodies[event.stream_id]
+            self._ended[event.stream_id] = httpx.Response(int(head.pop(b":status")), headers=head, content=body)
+
+    def _send(self) -> None:
+        client, unsent, self._unsent = self._client, self._unsent, {}
+        for stream, (rest, trailers) in unsent.items():
+            while rest and (room := min(client.local_flow_control_window(stream), 16_384)):
+                client.send_data(stream, bytes(rest[:room]), end_stream=len(rest) <= room and not trailers)
+                rest = rest[room:]
+            if rest:
+                self._unsent[stream] = (rest, trailers)
+            elif trailers:
+                client.send_headers(stream, list(trailers.items()), end_stream=True)
+        self._socket.sendall(client.data_to_send())
+
+
+def post_http2(url: str, headers: dict, body: bytes, trailers: dict | None = None) -> httpx.Response:
+    with Http2(url) as client:
+        stream = client.post(headers, body, trailers)
+        return client.replies(1)[stream]
 
 
 def _connect(url: str) -> socket.socket:

@@ -40,6 +40,7 @@ filter_chains:
       generate_request_id: false
       max_request_headers_kb: 128
       stat_prefix: sluice_hop
+      stream_idle_timeout: 0s
       route_config:
         name: sluice_providers
         virtual_hosts:
@@ -55,7 +56,7 @@ filter_chains:
             - x-forwarded-proto
             route:
               cluster_header: x-sluice-cluster
-              idle_timeout: {{ toJson .idleTimeout }}
+              idle_timeout: 0s
               timeout: 0s
               upgrade_configs:
               - upgrade_type: websocket

@@ -1,0 +1,128 @@
+"""Requests and replies are held to the end of a turn of Envoy's loop, whatever pieces they come in."""
+
+import json
+import signal
+import socket
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from harness import MODEL, chat_body, new_key, plain_envoy
+from harness.calls import Call, attempts
+from harness.rig import WIRINGS
+from harness.wire import Http2
+
+KEY = new_key()
+BEARER = {"authorization": f"Bearer {KEY.secret}"}
+SLOTS = 90
+USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
+
+
+@pytest.fixture(scope="module")
+def provider(shared):
+    """A socket on which the test answers by hand."""
+    listener = shared.enter_context(socket.create_server(("127.0.0.1", 0), backlog=2 * SLOTS))
+    listener.settimeout(60)
+    return listener
+
+
+@pytest.fixture(scope="module", params=WIRINGS)
+def gateway(shared, provider, request):
+    url = f"http://127.0.0.1:{provider.getsockname()[1]}/v1"
+    policy = {
+        "failover": request.param == WIRINGS[0],
+        "providers": {"openai": {"url": url, "keys": ["KEY"], "models": {MODEL: {"concurrency": SLOTS}}}},
+        "classes": {"interactive": {"max_wait": "0s"}},
+        "tenants": {"shop": {"api_keys": KEY.entry}},
+    }
+    return plain_envoy(shared, policy, workers=1, env={"KEY": "sk-provider"})
+
+
+@contextmanager
+def in_one_turn(gateway):
+    gateway.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        gateway.process.send_signal(signal.SIGCONT)
+
+
+def accept(provider) -> tuple[socket.socket, str]:
+    """The next call, and its prompt."""
+    connection, received = provider.accept()[0], b""
+    while not received.endswith(b"]}"):
+        received += (more := connection.recv(1 << 16))
+        assert more, received
+    return connection, json.loads(received.partition(b"\r\n\r\n")[2])["messages"][0]["content"]
+
+
+def head(status: int, framing: str) -> bytes:
+    return f"HTTP/1.1 {status} X\r\nconnection: close\r\nopenai-project: secret\r\n{framing}\r\n\r\n".encode()
+
+
+def answer(text: str, status: int = 200) -> tuple[bytes, bytes]:
+    content = {"choices": [{"message": {"content": text}}], "usage": USAGE} if status == 200 else {"error": text}
+    body = json.dumps(content).encode()
+    return head(status, f"content-length: {len(body)}"), body
+
+
+def tokens(gateway, reply) -> tuple[int, int]:
+    (line,) = attempts(gateway, reply)
+    return line["input_tokens"], line["output_tokens"]
+
+
+@pytest.mark.parametrize(("status", "charged"), [(200, (11, 7)), (400, (0, 0))])
+@pytest.mark.parametrize(("size", "cuts"), [(9, []), (9, [0]), (9, [5]), (9, [5, 9]), (50_000, []), (500_000, [5])])
+def test_a_reply_in_any_pieces_arrives_whole_and_is_charged_once(gateway, provider, status, charged, size, cuts):
+    call = Call(gateway, headers=BEARER)
+    start, body = answer("x" * size, status)
+    with accept(provider)[0] as connection:
+        for begin, end in zip([0, *cuts], [*cuts, None], strict=True):
+            connection.sendall(start + body[begin:end])
+            start = b""
+            time.sleep(0.03)
+        reply = call.reply()
+    assert (reply.status_code, reply.content, reply.headers.get("openai-project")) == (status, body, None)
+    assert tokens(gateway, reply) == charged
+
+
+def test_a_provider_that_sends_blanks_while_it_thinks_is_heard(gateway, provider):
+    call, body = Call(gateway, headers=BEARER), answer("Hi")[1]
+    with accept(provider)[0] as connection:
+        connection.sendall(head(200, "transfer-encoding: chunked") + b"1\r\n \r\n")
+        time.sleep(0.1)
+        connection.sendall(b"1\r\n \r\n")
+        gateway.process.until(call.is_answered)
+        connection.sendall(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
+        reply = call.reply()
+    assert (reply.content.lstrip(), tokens(gateway, reply)) == (body, (11, 7))
+
+
+def test_usage_counts_in_a_reply_that_breaks_off_while_it_is_held(gateway, provider):
+    call, body = Call(gateway, headers=BEARER), answer("Hi")[1].replace(b": 7", b": 777")
+    with accept(provider)[0] as connection:
+        connection.sendall(head(200, f"content-length: {len(body) + 1}") + body)
+    gateway.process.until(lambda: any(line["sluice"].get("output_tokens") == 777 for line in gateway.access_log()))
+    call.hang_up()
+
+
+def test_hundreds_in_one_turn_each_get_their_own_answer_and_leave_nothing_in_flight(gateway, provider):
+    for _ in range(2):
+        with Http2(gateway.url) as client:
+            with in_one_turn(gateway):
+                calls = {client.post(BEARER, json.dumps(chat_body(f"#{n}"))): f"#{n}" for n in range(SLOTS + 30)}
+                others = [client.post(headers, "{") for headers in [BEARER, {}] * 40]
+                client.cancel(client.post(BEARER, "{"))
+            refused = client.replies(len(others) + 30)
+            assert Counter(reply.status_code for reply in refused.values()) == {400: 40, 401: 40, 429: 30}
+
+            admitted = [accept(provider) for _ in range(SLOTS)]
+            with in_one_turn(gateway):
+                for number, (connection, prompt) in enumerate(admitted):
+                    with connection:
+                        connection.sendall(b"".join(answer(prompt, 200 if number % 3 else 400)))
+                client.cancel(next(stream for stream in calls if stream not in refused))
+            replies = client.replies(SLOTS - 1)
+            assert all(f'"{calls[stream]}"' in reply.text for stream, reply in replies.items())

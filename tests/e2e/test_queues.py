@@ -28,19 +28,25 @@ def with_short_idle_timeout(bootstrap):
         listener["filter_chains"][0]["filters"][0]["typed_config"]["stream_idle_timeout"] = "0.5s"
 
 
+@pytest.fixture(scope="module", params=["alone", "sidecar"])
+def has_sidecar(request):
+    return request.param == "sidecar"
+
+
 @pytest.fixture(scope="module")
-def provider(shared):
+def provider(shared, has_sidecar):
+    """Each gateway has its own, since the tests read the order of all that it has received."""
     return Simulator(shared, {"a": {}})
 
 
-@pytest.fixture(scope="module", params=["alone", "sidecar"])
-def gateway(shared, provider, request):
+@pytest.fixture(scope="module")
+def gateway(shared, provider, has_sidecar):
     tenants = {name: {"class": "urgent"} for name in ("heavy", "light")}
     tenants["light"]["teams"] = {"single": {"match": {"header": {"x-team": "single"}}, "limits": {"concurrency": 1}}}
     policy = by_header(tenants) | {"providers": {"openai": provider.entry(models=MODELS)}, "classes": CLASSES}
-    if request.param == "alone":
-        return plain_envoy(shared, policy, workers=3, edit=with_short_idle_timeout)
-    return Up(shared, policy, workers=3)
+    if has_sidecar:
+        return Up(shared, policy, workers=3)
+    return plain_envoy(shared, policy, workers=3, edit=with_short_idle_timeout)
 
 
 @pytest.fixture

@@ -100,6 +100,8 @@ async def small(bench):
         "The same with an access log": (bench.sluice(logs=True), source),
     }
     costs = await compare(contenders)
+    fewer = messages(lambda: texts.call("chat", 900), 2000)
+    singly = await compare({name: (side, fewer) for name, (side, _) in contenders.items()}, connections=1, rounds=5)
 
     latencies = defaultdict(list)
     direct = {"direct": (sides.Side(bench.provider_port, 0), source)}
@@ -107,12 +109,13 @@ async def small(bench):
         for name, (side, own) in (direct | contenders).items():
             latencies[name] += (await wire.send_all([await wire.connect(side.port)], own()[:1000]))[0]
     percentiles = {name: statistics.quantiles(times, n=100) for name, times in latencies.items()}
-    table("A 1 KB chat", "", "Proxy CPU", "x bare Envoy", "Sidecar CPU", "Added p50", "Added p99", "Memory")
+    columns = ["Proxy CPU", "x bare Envoy", "x on one connection", "Sidecar CPU", "Added p50", "Added p99", "Memory"]
+    table("A 1 KB chat", "", *columns)
     for name, (side, _) in contenders.items():
         added = [micros(percentiles[name][at] - percentiles["direct"][at]) for at in (49, 98)]
         sidecar = f"{cost(costs[name], 1) * 1e6:.1f} µs" if side.sidecar else ""
-        times = f"{ratio(costs[name], costs['Bare Envoy']):.2f}"
-        row(name, micros(cost(costs[name])), times, sidecar, *added, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
+        times = [f"{ratio(run[name], run['Bare Envoy']):.2f}" for run in (costs, singly)]
+        row(name, micros(cost(costs[name])), *times, sidecar, *added, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
 
 
 def check_waiting(connections):
@@ -143,11 +146,12 @@ async def scale(bench):
     check_waiting(waiting[1:])
     costs = await compare(contenders, rounds=9)
     check_waiting(waiting[1:])
-    table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "x the first", "Sidecar CPU", "Memory")
+    together = {name: [[sum(round)] for round in rounds] for name, rounds in costs.items()}
+    table("Scale (1 KB chat, default wiring)", "", "Proxy CPU", "x the first", "Sidecar CPU", "x with it", "Memory")
     for name, (side, _) in contenders.items():
-        times = f"{ratio(costs[name], costs['1 tenant, 1 account']):.2f}"
+        alone, with_sidecar = (f"{ratio(run[name], run['1 tenant, 1 account']):.2f}" for run in (costs, together))
         memory = f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB"
-        row(name, micros(cost(costs[name])), times, f"{cost(costs[name], 1) * 1e6:.1f} µs", memory)
+        row(name, micros(cost(costs[name])), alone, f"{cost(costs[name], 1) * 1e6:.1f} µs", with_sidecar, memory)
     for _, writer in waiting:
         writer.close()
 

@@ -36,43 +36,44 @@ pub(super) struct Post {
     pub urgent: bool,
 }
 
+/// Only the last few are searched: a twin that is missed costs a little space and no time.
+fn recent<T>(items: &mut [T], is_alike: impl Fn(&T) -> bool) -> Option<&mut T> {
+    items.iter_mut().rev().take(8).find(|known| is_alike(known))
+}
+
+fn add<T>(items: &mut Vec<T>, item: T) {
+    if items.len() < MOST_ITEMS {
+        items.push(item);
+    }
+}
+
 impl Post {
     pub fn debit(&mut self, debit: Debit) {
-        let is_alike = |known: &&mut Debit| {
-            known.owners == debit.owners && known.priority == debit.priority && known.key == debit.key
-        };
-        // Only the last few are searched: a twin that is missed costs a little space and no time.
-        if let Some(known) = self.debits.iter_mut().rev().take(8).find(is_alike) {
-            known.amounts = known.amounts.plus(&debit.amounts);
-        } else if self.debits.len() < MOST_ITEMS {
-            self.debits.push(debit);
+        let is_alike = |it: &Debit| it.owners == debit.owners && it.priority == debit.priority && it.key == debit.key;
+        match recent(&mut self.debits, is_alike) {
+            Some(known) => known.amounts = known.amounts.plus(&debit.amounts),
+            None => add(&mut self.debits, debit),
         }
     }
 
-    pub fn correct(&mut self, correction: Correction) {
-        let is_alike = |known: &&mut Correction| {
-            known.team == correction.team && known.owners == correction.owners && known.key == correction.key
-        };
-        if let Some(known) = self.corrections.iter_mut().rev().take(8).find(is_alike) {
-            (known.guessed, known.used) = (known.guessed.plus(&correction.guessed), known.used.plus(&correction.used));
-        } else if self.corrections.len() < MOST_ITEMS {
-            self.corrections.push(correction);
+    pub fn correct(&mut self, new: Correction) {
+        match recent(&mut self.corrections, |it| it.team == new.team && it.owners == new.owners && it.key == new.key) {
+            Some(known) => (known.guessed, known.used) = (known.guessed.plus(&new.guessed), known.used.plus(&new.used)),
+            None => add(&mut self.corrections, new),
         }
     }
 
     /// Of several answers in a row from one scope, the one to the latest call says all.
     pub fn tell(&mut self, news: News) {
         let is_answer = |news: &News| matches!(news.outcome, Outcome::Answered(_));
-        let has_space = self.news.len() < MOST_ITEMS;
-        match self.news.iter_mut().rev().take(8).find(|known| known.key == news.key) {
+        match recent(&mut self.news, |it| it.key == news.key) {
             Some(known) if is_answer(known) && is_answer(&news) => {
                 let says_more = news.sent >= known.sent && (known.limits.is_empty() || !news.limits.is_empty());
                 if says_more {
                     *known = news;
                 }
             }
-            _ if has_space => self.news.push(news),
-            _ => {}
+            _ => add(&mut self.news, news),
         }
     }
 

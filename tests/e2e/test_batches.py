@@ -8,6 +8,9 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
 
 from harness import MODEL, chat_body, new_key, plain_envoy
 from harness.calls import Call, attempts
@@ -20,24 +23,45 @@ SLOTS = 90
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
 
 
-@pytest.fixture(scope="module")
-def provider(shared):
-    """A socket on which the test answers by hand."""
+def listen(shared) -> socket.socket:
     listener = shared.enter_context(socket.create_server(("127.0.0.1", 0), backlog=2 * SLOTS))
     listener.settimeout(60)
     return listener
 
 
+@pytest.fixture(scope="module")
+def provider(shared):
+    """A socket on which the test answers by hand."""
+    return listen(shared)
+
+
+@pytest.fixture(scope="module")
+def http2_provider(shared):
+    return listen(shared)
+
+
 @pytest.fixture(scope="module", params=WIRINGS)
-def gateway(shared, provider, request):
-    url = f"http://127.0.0.1:{provider.getsockname()[1]}/v1"
+def gateway(shared, provider, http2_provider, request):
+    def entry(listener, models):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        return {"kind": "openai", "url": url, "keys": ["KEY"], "models": models}
+
+    def speak_http2(bootstrap):
+        (cluster,) = (it for it in bootstrap["static_resources"]["clusters"] if it["name"].endswith(http2_port))
+        (options,) = cluster["typed_extension_protocol_options"].values()
+        options["explicit_http_config"] = {"http2_protocol_options": {}}
+
+    http2_port = str(http2_provider.getsockname()[1])
     policy = {
         "failover": request.param == WIRINGS[0],
-        "providers": {"openai": {"url": url, "keys": ["KEY"], "models": {MODEL: {"concurrency": SLOTS}}}},
+        "providers": {
+            "one": entry(provider, {MODEL: {"concurrency": SLOTS}}),
+            "two": entry(http2_provider, {"h2": {}}),
+        },
         "classes": {"interactive": {"max_wait": "0s"}},
         "tenants": {"shop": {"api_keys": KEY.entry}},
     }
-    return plain_envoy(shared, policy, workers=1, env={"KEY": "sk-provider"})
+    return plain_envoy(shared, policy, workers=1, env={"KEY": "sk-provider"}, edit=speak_http2)
 
 
 @contextmanager
@@ -88,13 +112,39 @@ def test_a_reply_in_any_pieces_arrives_whole_and_is_charged_once(gateway, provid
     assert tokens(gateway, reply) == charged
 
 
+@pytest.mark.parametrize(("status", "charged"), [(200, (11, 7)), (400, (0, 0))])
+@pytest.mark.parametrize("last_frame", ["empty", "trailers"])
+@pytest.mark.parametrize("pause_after", [None, "headers", "body"])
+def test_a_reply_over_http2_can_end_after_its_body(gateway, http2_provider, status, charged, last_frame, pause_after):
+    call, body = Call(gateway, headers=BEARER, model="h2"), answer("Hi", status)[1]
+    server = H2Connection(H2Configuration(client_side=False))
+    server.initiate_connection()
+    with http2_provider.accept()[0] as connection:
+        while not any(isinstance(it, events.StreamEnded) for it in server.receive_data(connection.recv(1 << 16))):
+            connection.sendall(server.data_to_send())
+        frames = {
+            "headers": lambda: server.send_headers(1, [(":status", str(status))]),
+            "body": lambda: server.send_data(1, body),
+            "empty": lambda: server.end_stream(1),
+            "trailers": lambda: server.send_headers(1, [("x-sum", "1")], end_stream=True),
+        }
+        for frame in ("headers", "body", last_frame):
+            frames[frame]()
+            if frame == pause_after:
+                connection.sendall(server.data_to_send())
+                time.sleep(0.03)
+        # The next test gets a connection of its own.
+        server.close_connection()
+        connection.sendall(server.data_to_send())
+        reply = call.reply()
+    assert (reply.status_code, reply.content, tokens(gateway, reply)) == (status, body, charged)
+
+
 def test_a_provider_that_sends_blanks_while_it_thinks_is_heard(gateway, provider):
     call, body = Call(gateway, headers=BEARER), answer("Hi")[1]
     with accept(provider)[0] as connection:
         connection.sendall(head(200, "transfer-encoding: chunked") + b"1\r\n \r\n")
-        time.sleep(0.1)
-        connection.sendall(b"1\r\n \r\n")
-        gateway.process.until(call.is_answered)
+        gateway.process.until(lambda: connection.sendall(b"1\r\n \r\n") or call.is_answered())
         connection.sendall(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
         reply = call.reply()
     assert (reply.content.lstrip(), tokens(gateway, reply)) == (body, (11, 7))

@@ -2,106 +2,18 @@
 //!
 //! It accepts what RFC 8259 does, so unlike `serde_json` it lets lone surrogate escapes through.
 
+mod text;
+
 use std::borrow::Cow;
 
-use wide::u8x16;
+pub(crate) use text::{Text, plain_run};
 
 use crate::ScanError;
 
 /// Arrays and objects may nest this deep.
 pub const MAX_NESTING: u32 = 256;
 
-/// Strings are searched this many bytes at a time.
-const BLOCK: usize = 32;
-
 pub(crate) type Result<T = ()> = std::result::Result<T, ScanError>;
-
-/// The inside of a JSON string, escapes and all.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Text<'a> {
-    pub raw: &'a str,
-    pub escaped: bool,
-}
-
-impl<'a> Text<'a> {
-    pub fn decode(self) -> Cow<'a, str> {
-        if self.escaped { Cow::Owned(unescape(self.raw)) } else { Cow::Borrowed(self.raw) }
-    }
-}
-
-fn unescape(raw: &str) -> String {
-    let mut text = String::with_capacity(raw.len() + BLOCK);
-    let mut rest = raw;
-    loop {
-        let escape = copy_plain(rest, &mut text);
-        if escape.is_empty() {
-            return text;
-        }
-        let (letter, length) = match escape.as_bytes().get(1) {
-            Some(b'u') => code_point(escape),
-            Some(b'n') => ('\n', 2),
-            Some(b't') => ('\t', 2),
-            Some(b'r') => ('\r', 2),
-            Some(b'b') => ('\u{8}', 2),
-            Some(b'f') => ('\u{c}', 2),
-            other => (other.copied().map_or('\\', char::from), 2),
-        };
-        text.push(letter);
-        rest = escape.get(length..).unwrap_or_default();
-    }
-}
-
-/// Appends `raw` up to its first escape, and gives the rest.
-#[inline(always)]
-fn copy_plain<'a>(mut raw: &'a str, text: &mut String) -> &'a str {
-    // In wasm a copy of a fixed size is a few instructions, and any other is a call out of the VM.
-    while let Some((block, bytes)) = raw.get(..BLOCK).zip(raw.as_bytes().first_chunk()) {
-        let run = plain_start(bytes);
-        text.push_str(block);
-        text.truncate(text.len() - (BLOCK - run));
-        raw = raw.get(run..).unwrap_or_default();
-        if run < BLOCK {
-            return raw;
-        }
-    }
-    let (plain, rest) = raw.split_at_checked(plain_run(raw.as_bytes())).unwrap_or((raw, ""));
-    text.push_str(plain);
-    rest
-}
-
-/// The character of a leading `\uXXXX` or pair of them, and how many bytes spell it.
-fn code_point(escape: &str) -> (char, usize) {
-    let unit = |at: usize| u16::from_str_radix(escape.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    match char::decode_utf16([0, 6].into_iter().map_while(unit)).next() {
-        Some(Ok(letter)) => (letter, 6 * letter.len_utf16()),
-        _ => (char::REPLACEMENT_CHARACTER, 6),
-    }
-}
-
-/// How many leading bytes are neither a quote, a backslash nor a control character.
-#[inline]
-pub(crate) fn plain_run(bytes: &[u8]) -> usize {
-    let (blocks, rest) = bytes.as_chunks();
-    for (place, block) in blocks.iter().enumerate() {
-        let run = plain_start(block);
-        if run < BLOCK {
-            return place * BLOCK + run;
-        }
-    }
-    let is_plain = |byte: &&u8| !matches!(byte, ..0x20 | b'"' | b'\\');
-    bytes.len() - rest.len() + rest.iter().take_while(is_plain).count()
-}
-
-/// The same for one block, with no branch.
-#[inline(always)]
-fn plain_start(block: &[u8; BLOCK]) -> usize {
-    let special = |half: &[u8; 16]| {
-        let bytes = u8x16::from(*half);
-        let is = |byte: u8| bytes.simd_eq(u8x16::splat(byte));
-        (is(b'"') | is(b'\\') | bytes.min(u8x16::splat(0x1f)).simd_eq(bytes)).to_bitmask()
-    };
-    block.as_chunks().0.iter().rfold(0, |mask, half| mask << 16 | special(half)).trailing_zeros() as usize
-}
 
 #[derive(Debug)]
 pub(crate) struct Cursor<'a> {
@@ -185,20 +97,10 @@ impl<'a> Cursor<'a> {
 
     fn quoted(&mut self) -> Result<Text<'a>> {
         self.require(b'"')?;
-        let (start, mut escaped) = (self.at, false);
-        loop {
-            self.at += plain_run(self.rest());
-            self.at += match self.rest() {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
-                _ => return Err(self.invalid()),
-            };
-            escaped = true;
-        }
-        let raw = self.text.get(start..self.at).unwrap_or_default();
-        self.at += 1;
-        Ok(Text { raw, escaped })
+        let rest = self.text.get(self.at..).unwrap_or_default();
+        let text = Text::longest_start(rest);
+        self.at += text.raw.len();
+        if self.eat(b'"') { Ok(text) } else { Err(self.invalid()) }
     }
 
     fn digits(&mut self) -> Result {

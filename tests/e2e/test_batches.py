@@ -1,11 +1,9 @@
 """Requests and replies are held to the end of a turn of Envoy's loop, whatever pieces they come in."""
 
 import json
-import signal
 import socket
 import time
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 from h2 import events
@@ -62,15 +60,6 @@ def gateway(shared, provider, http2_provider, request):
         "tenants": {"shop": {"api_keys": KEY.entry}},
     }
     return plain_envoy(shared, policy, workers=1, env={"KEY": "sk-provider"}, edit=speak_http2)
-
-
-@contextmanager
-def in_one_turn(gateway):
-    gateway.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        gateway.process.send_signal(signal.SIGCONT)
 
 
 def accept(provider) -> tuple[socket.socket, str]:
@@ -161,7 +150,7 @@ def test_usage_counts_in_a_reply_that_breaks_off_while_it_is_held(gateway, provi
 def test_hundreds_in_one_turn_each_get_their_own_answer_and_leave_nothing_in_flight(gateway, provider):
     for _ in range(2):
         with Http2(gateway.url) as client:
-            with in_one_turn(gateway):
+            with gateway.process.paused():
                 calls = {client.post(BEARER, json.dumps(chat_body(f"#{n}"))): f"#{n}" for n in range(SLOTS + 30)}
                 others = [client.post(headers, "{") for headers in [BEARER, {}] * 40]
                 client.cancel(client.post(BEARER, "{"))
@@ -169,7 +158,7 @@ def test_hundreds_in_one_turn_each_get_their_own_answer_and_leave_nothing_in_fli
             assert Counter(reply.status_code for reply in refused.values()) == {400: 40, 401: 40, 429: 30}
 
             admitted = [accept(provider) for _ in range(SLOTS)]
-            with in_one_turn(gateway):
+            with gateway.process.paused():
                 for number, (connection, prompt) in enumerate(admitted):
                     with connection:
                         connection.sendall(b"".join(answer(prompt, 200 if number % 3 else 400)))

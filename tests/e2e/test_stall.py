@@ -1,6 +1,5 @@
 """After a stall, a worker finds much to do at once."""
 
-import signal
 import time
 
 from harness import MODEL, eventually, plain_envoy
@@ -20,8 +19,7 @@ def test_hundreds_of_waits_that_end_together_are_all_answered(workspace, simulat
     held = occupy(gateway, provider)
     calls = [Call(gateway) for _ in range(WAITING)]
     eventually(lambda: gateway.metric("sluice_waiting_requests") + sum(map(Call.is_answered, calls)) >= WAITING)
-    gateway.process.send_signal(signal.SIGSTOP)
-    time.sleep(MAX_WAIT_SECONDS)
-    gateway.process.send_signal(signal.SIGCONT)
+    with gateway.process.paused():
+        time.sleep(MAX_WAIT_SECONDS)
     assert {call.reply().headers.get("x-sluice-decision") for call in calls} == {"queue_timeout"}
     hang_up(held)

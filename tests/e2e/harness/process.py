@@ -4,11 +4,12 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -68,6 +69,15 @@ class Process(subprocess.Popen):
 
     def until_logged(self, pattern: str, since: int = 0) -> re.Match:
         return self.until(lambda: re.search(pattern, self.log[since:]))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What is sent to it meanwhile reaches it all at once."""
+        self.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
 
     def stop(self) -> int:
         """Sends SIGTERM and gives the exit status."""

@@ -5,14 +5,12 @@
 
 use std::collections::VecDeque;
 
-use sluice_dialects::MAX_ERROR_BYTES;
-
 use crate::gateway::{ACTIONS_AT_ONCE, Filter};
 use crate::host;
 use crate::plugin::Exchanges;
 
-/// Headers wait for the batch with at most this much of their body, which is less than is read of an error.
-pub const MOST_UNREAD: usize = MAX_ERROR_BYTES / 2;
+/// Headers wait for the batch with at most this much of their body.
+pub const MOST_UNREAD: usize = 32 << 10;
 
 /// The streams that are held until the end of the turn.
 #[derive(Default)]

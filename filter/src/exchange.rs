@@ -67,8 +67,11 @@ pub struct Sent {
 
 pub enum Reply {
     Awaited,
-    /// It is held for the batch.
-    Unread(Unread),
+    /// A success, which is held for the batch.
+    Unread {
+        headers: Headers,
+        progress: Progress,
+    },
     /// A success, which is read as it passes.
     Passing {
         headers: Headers,
@@ -84,7 +87,7 @@ pub enum Reply {
 
 /// What has come of a reply, after its headers.
 #[derive(Clone, Copy)]
-pub struct Unread {
+pub struct Progress {
     pub body_len: Option<usize>,
     pub ended: bool,
     /// The batch found it incomplete, so its next chunk is not held.

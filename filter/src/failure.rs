@@ -45,15 +45,14 @@ impl Filter<'_> {
         let details = code_details();
         let failed = if details == "via_upstream" {
             let account = &target.model.account;
-            let body = host::buffer(BufferType::HttpResponseBody, buffered.min(MAX_ERROR_BYTES));
-            let failure = Some(classify(account.kind, status, &list, &body, self.now()));
+            let body = error_body(buffered);
             let quotes_key = self.core.secrets.keys(account).iter().any(|key| {
                 let texts = list.iter().map(|(_, value)| *value).chain([body.as_slice()]);
                 key.len() >= 8 && texts.into_iter().any(|text| memchr::memmem::find(text, key.as_bytes()).is_some())
             });
             // A redirect would send the caller, with its own key, to wherever the provider says.
             let is_fit = status >= 400 && !quotes_key;
-            let ending = Ending { failure, limits: limit_reports(account.kind, &list), ..Ending::default() };
+            let ending = self.rejected(target, status, &list, &body);
             Failed { status, ending, headers: is_fit.then_some(&list) }
         } else if status >= 500 || details.contains("route_not_found") {
             let unsent = UNSENT.iter().any(|word| details.contains(word));
@@ -65,6 +64,25 @@ impl Filter<'_> {
             Failed { status, ending, headers: Some(&list) }
         };
         self.fail(exchange, sent, failed)
+    }
+
+    /// The caller left, or the provider broke off, in the middle of an error. It counts for what has come of it.
+    pub fn on_error_cut_short(&mut self, exchange: &mut Exchange) {
+        let Stage::Sent(sent) = exchange.take_stage() else { return };
+        let (Reply::Held { status, headers, buffered }, Some(target)) = (&sent.reply, sent.flight.target()) else {
+            return self.give_back(sent.flight);
+        };
+        let ending = self.rejected(target, *status, &headers.list(), &error_body(*buffered));
+        let end =
+            End { ending, decision: Decision::AdmittedThenProviderRejected, status: Some(*status), reported: None };
+        self.close(exchange, sent, end);
+    }
+
+    /// A call that the provider answered with an error. It used nothing.
+    fn rejected(&self, target: &Target, status: u16, headers: &[Header<'_>], body: &[u8]) -> Ending {
+        let kind = target.model.account.kind;
+        let failure = Some(classify(kind, status, headers, body, self.now()));
+        Ending { failure, limits: limit_reports(kind, headers), ..Ending::default() }
     }
 
     /// Settles a failed call, and has the outer hop try again if another target might do better.
@@ -140,6 +158,10 @@ impl Filter<'_> {
             self.fail(exchange, sent, Failed { status: 504, ending, headers: None });
         }
     }
+}
+
+fn error_body(buffered: usize) -> Vec<u8> {
+    host::buffer(BufferType::HttpResponseBody, buffered.min(MAX_ERROR_BYTES))
 }
 
 /// A call that got no reply. Unless it never left, the provider may have counted its input.

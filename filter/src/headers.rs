@@ -14,17 +14,26 @@ pub type List<'a> = SmallVec<[Header<'a>; 32]>;
 pub struct Headers(pub Vec<u8>);
 
 impl Headers {
-    /// The pairs, up to the first that is cut short.
     pub fn list(&self) -> List<'_> {
+        self.pairs().collect()
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        let (_, status) = self.pairs().find(|(name, _)| *name == b":status")?;
+        str::from_utf8(status).ok()?.parse().ok()
+    }
+
+    /// The pairs, up to the first that is cut short.
+    fn pairs(&self) -> impl Iterator<Item = Header<'_>> {
         let length = |bytes: &[u8]| Some(u32::from_le_bytes(*bytes.first_chunk()?) as usize);
         let table = length(&self.0).and_then(|count| self.0.get(4..)?.split_at_checked(count.checked_mul(8)?));
         let (lengths, mut rest) = table.unwrap_or_default();
-        let mut next = |length_at: &[u8]| {
+        let mut next = move |length_at: &[u8]| {
             let (text, after) = rest.split_at_checked(length(length_at)?)?;
             rest = after.get(1..)?;
             Some(text)
         };
-        lengths.chunks_exact(8).map_while(|pair| Some((next(pair)?, next(pair.get(4..)?)?))).collect()
+        lengths.chunks_exact(8).map_while(move |pair| Some((next(pair)?, next(pair.get(4..)?)?)))
     }
 }
 

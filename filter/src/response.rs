@@ -7,7 +7,7 @@ use sluice_governor::{Cause, Meter, Usage};
 
 use crate::batch::MOST_UNREAD;
 use crate::books::End;
-use crate::exchange::{Exchange, Reply, Sent, Stage, Unread};
+use crate::exchange::{Exchange, Progress, Reply, Sent, Stage};
 use crate::gateway::Filter;
 use crate::headers::{self, Headers, pair};
 use crate::host;
@@ -26,61 +26,55 @@ impl Filter<'_> {
             }
             return Action::Continue;
         };
-        if sent.stream || self.policy().max_body < LEAST_MAX_BODY {
-            return self.start_reply(exchange, ended);
-        }
         sent.heard_at = self.core.ticked_at;
-        sent.reply = Reply::Unread(Unread { body_len: None, ended, is_late: false });
+        // They are read now, since Envoy puts its own in their place if the reply breaks off while it is held.
+        let headers = Headers(host::pairs(MapType::HttpResponseHeaders));
+        let status = headers.status().unwrap_or(502);
+        if !(200..300).contains(&status) {
+            sent.reply = Reply::Held { status, headers, buffered: 0 };
+            return self.on_response_body(exchange, None, ended);
+        }
+        sent.reply = Reply::Unread { headers, progress: Progress { body_len: None, ended, is_late: false } };
+        if sent.stream || self.policy().max_body < LEAST_MAX_BODY {
+            return self.catch_up(exchange);
+        }
         self.put_off(exchange.id);
         Action::Pause
     }
 
     pub fn take_up_reply(&mut self, exchange: &mut Exchange) {
-        let Stage::Sent(Sent { reply: Reply::Unread(unread), .. }) = &mut exchange.stage else { return };
+        let Stage::Sent(Sent { reply: Reply::Unread { progress, .. }, .. }) = &mut exchange.stage else { return };
         // After a resumption in the middle of a body, Envoy would keep the next chunk in its buffer for good.
-        unread.is_late = unread.body_len.is_some() && !unread.ended;
-        let unread = *unread;
-        if !unread.is_late && host::enter(exchange.id) && self.catch_up(exchange, unread) == Action::Continue {
+        progress.is_late = progress.body_len.is_some() && !progress.ended;
+        if !progress.is_late && host::enter(exchange.id) && self.catch_up(exchange) == Action::Continue {
             host::resume_response();
         }
     }
 
-    fn catch_up(&mut self, exchange: &mut Exchange, Unread { body_len, ended, .. }: Unread) -> Action {
-        let action = self.start_reply(exchange, ended && body_len.is_none());
-        if body_len.is_some() { self.on_response_body(exchange, body_len, ended) } else { action }
-    }
-
-    fn start_reply(&mut self, exchange: &mut Exchange, ended: bool) -> Action {
+    /// Lets a success pass, with what has come of its body.
+    fn catch_up(&mut self, exchange: &mut Exchange) -> Action {
         let Stage::Sent(sent) = &mut exchange.stage else { return Action::Continue };
-        sent.reply = self.read_reply_headers(sent);
+        let Some(Progress { body_len, ended, .. }) = self.read_reply_headers(sent) else { return Action::Continue };
         if let Reply::Passing { headers, reader } = &sent.reply {
             let trace_id = exchange.trail.trace_id();
             let more = [pair("x-sluice-trace-id", &trace_id)];
             self.pass_headers(exchange.envelope, &sent.flight, &headers.list(), !reader.may_rewrite(), &more);
         }
-        self.on_response_body(exchange, None, ended)
+        self.on_response_body(exchange, body_len, ended)
     }
 
-    fn read_reply_headers(&mut self, sent: &mut Sent) -> Reply {
-        let Some(kind) = sent.flight.target().map(|target| target.model.account.kind) else { return Reply::Awaited };
-        let headers = Headers(host::pairs(MapType::HttpResponseHeaders));
-        let list = headers.list();
-        let status = headers::text(&list, ":status").and_then(|status| status.parse().ok()).unwrap_or(502);
-        if !(200..300).contains(&status) {
-            drop(list);
-            return Reply::Held { status, headers, buffered: 0 };
-        }
+    /// Learns from the headers of a success that is still unread, and says what has come after them.
+    fn read_reply_headers(&mut self, sent: &mut Sent) -> Option<Progress> {
+        let Reply::Unread { headers, progress } = &mut sent.reply else { return None };
+        let (headers, progress) = (std::mem::take(headers), *progress);
+        let account = &sent.flight.target()?.model.account;
+        let (kind, seal) = (account.kind, self.seal_for(sent.sketch.api, account, &sent.flight.request.caller));
         let now = self.now();
-        self.core.worker.answered(&mut sent.flight, limit_reports(kind, &list), !sent.stream, now);
-        drop(list);
+        self.core.worker.answered(&mut sent.flight, limit_reports(kind, &headers.list()), !sent.stream, now);
         self.note_first_byte(&sent.flight);
-        self.passing(sent, headers)
-    }
-
-    fn passing(&self, sent: &Sent, headers: Headers) -> Reply {
-        let Some(account) = sent.flight.target().map(|target| &target.model.account) else { return Reply::Awaited };
-        let seal = self.seal_for(sent.sketch.api, account, &sent.flight.request.caller);
-        Reply::Passing { headers, reader: Box::new(Reader::new(sent.sketch.api, account.kind, sent.hide_usage, seal)) }
+        let reader = Box::new(Reader::new(sent.sketch.api, kind, sent.hide_usage, seal));
+        sent.reply = Reply::Passing { headers, reader };
+        Some(progress)
     }
 
     /// Replaces the headers that describe the provider's account by those that describe the caller's allowance.
@@ -122,10 +116,10 @@ impl Filter<'_> {
         sent.heard_at = self.core.ticked_at;
         match &mut sent.reply {
             Reply::Awaited => Action::Continue,
-            Reply::Unread(unread) => {
-                *unread = Unread { body_len: size.or(unread.body_len), ended, ..*unread };
-                let (unread, can_wait) = (*unread, size.is_some_and(|size| size <= MOST_UNREAD));
-                if can_wait && !unread.is_late { Action::Pause } else { self.catch_up(exchange, unread) }
+            Reply::Unread { progress, .. } => {
+                *progress = Progress { body_len: size.or(progress.body_len), ended, ..*progress };
+                let can_wait = !progress.is_late && size.is_some_and(|size| size <= MOST_UNREAD);
+                if can_wait { Action::Pause } else { self.catch_up(exchange) }
             }
             Reply::Passing { reader, .. } => {
                 let size = size.unwrap_or(0);
@@ -147,10 +141,10 @@ impl Filter<'_> {
     /// The stream is gone, or is being answered by somebody else.
     pub fn on_stream_end(&mut self, exchange: &mut Exchange) {
         match &mut exchange.stage {
+            Stage::Sent(Sent { reply: Reply::Held { .. }, .. }) => self.on_error_cut_short(exchange),
             Stage::Sent(sent) => {
-                if let Reply::Unread(Unread { body_len, .. }) = sent.reply {
-                    // If it broke off, the headers are Envoy's own by now. The body may still tell what it cost.
-                    sent.reply = self.passing(sent, Headers::default());
+                if let Some(Progress { body_len, .. }) = self.read_reply_headers(sent) {
+                    // The body may still tell what it cost.
                     self.on_response_body(exchange, body_len, false);
                 }
                 self.finish(exchange, false);

@@ -10,8 +10,8 @@ from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 
-from harness import MODEL, chat_body, new_key, plain_envoy
-from harness.calls import Call, attempts
+from harness import MODEL, chat_body, eventually, new_key, plain_envoy
+from harness.calls import Call, attempts, refusal
 from harness.rig import WIRINGS
 from harness.wire import Http2
 
@@ -19,6 +19,8 @@ KEY = new_key()
 BEARER = {"authorization": f"Bearer {KEY.secret}"}
 SLOTS = 90
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
+# Each has a model of its own, since it leaves that model closed.
+MISHAPS = ["breaks-off", "caller-leaves"]
 
 
 def listen(shared) -> socket.socket:
@@ -53,7 +55,7 @@ def gateway(shared, provider, http2_provider, request):
     policy = {
         "failover": request.param == WIRINGS[0],
         "providers": {
-            "one": entry(provider, {MODEL: {"concurrency": SLOTS}}),
+            "one": entry(provider, {MODEL: {"concurrency": SLOTS}, "used-up": {}} | {it: {} for it in MISHAPS}),
             "two": entry(http2_provider, {"h2": {}}),
         },
         "classes": {"interactive": {"max_wait": "0s"}},
@@ -79,6 +81,13 @@ def answer(text: str, status: int = 200) -> tuple[bytes, bytes]:
     content = {"choices": [{"message": {"content": text}}], "usage": USAGE} if status == 200 else {"error": text}
     body = json.dumps(content).encode()
     return head(status, f"content-length: {len(body)}"), body
+
+
+def logged(gateway, model: str) -> dict:
+    """The entry of the first call for this model."""
+    return eventually(lambda: [it for line in gateway.access_log() if (it := line["sluice"]).get("profile") == model])[
+        0
+    ]
 
 
 def tokens(gateway, reply) -> tuple[int, int]:
@@ -145,6 +154,35 @@ def test_usage_counts_in_a_reply_that_breaks_off_while_it_is_held(gateway, provi
         connection.sendall(head(200, f"content-length: {len(body) + 1}") + body)
     gateway.process.until(lambda: any(line["sluice"].get("output_tokens") == 777 for line in gateway.access_log()))
     call.hang_up()
+
+
+def test_limit_headers_count_in_a_reply_that_breaks_off_while_it_is_held(gateway, provider):
+    limits = "x-ratelimit-limit-requests: 1\r\nx-ratelimit-remaining-requests: 0\r\nx-ratelimit-reset-requests: 59s"
+    call = Call(gateway, headers=BEARER, model="used-up")
+    with accept(provider)[0] as connection:
+        connection.sendall(head(200, f"{limits}\r\ncontent-length: 99") + b"{")
+    logged(gateway, "used-up")
+    call.hang_up()
+    assert refusal(gateway.chat(key=KEY.secret, model="used-up"), "gateway_decision") == (429, "rejected_locally")
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_an_error_that_is_cut_short_costs_nothing_and_starts_its_cooldown(gateway, provider, mishap):
+    def heard() -> int:
+        return sum(gateway.stats("upstream_cx_rx_bytes_total").values())
+
+    before, call = heard(), Call(gateway, headers=BEARER, model=mishap)
+    with accept(provider)[0] as connection:
+        connection.sendall(head(429, "retry-after: 50\r\ncontent-length: 99") + b"<h1>Too many requests, so wait")
+        if mishap == "breaks-off":
+            connection.close()
+        else:
+            eventually(lambda: heard() > before)
+            call.hang_up()
+        line = logged(gateway, mishap)
+    call.hang_up()
+    assert (line["input_tokens"], line["output_tokens"], line.get("cause")) == (0, 0, "minute_limit")
+    assert refusal(gateway.chat(key=KEY.secret, model=mishap), "limiter") == (429, "cooldown")
 
 
 def test_hundreds_in_one_turn_each_get_their_own_answer_and_leave_nothing_in_flight(gateway, provider):

@@ -184,6 +184,7 @@ impl<'a> Filter<'a> {
         let is_young = (self.vm.tallied_at..self.vm.tallied_at + LONGEST_TALLY).contains(&now);
         if !is_young || self.vm.tally.rows.len() <= FEW_ROWS || exchanges.is_empty() {
             let tally = std::mem::take(&mut self.vm.tally);
+            self.vm.tally.rows.reserve(tally.rows.len());
             self.vm.tallied_at = now;
             self.vm.metrics.count(&tally);
             self.send_usage(tally);

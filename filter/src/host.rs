@@ -175,7 +175,7 @@ impl Queue {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Metric(Option<u32>);
 
 impl Metric {

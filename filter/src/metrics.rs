@@ -14,14 +14,19 @@ use crate::host::{self, Metric};
 
 type Labels<'a> = [(&'static str, &'a str)];
 
-/// Envoy keeps a metric for good, and a new id for each time that it is defined. So each is defined once.
 #[derive(Default)]
-pub struct Metrics(HashMap<u64, Metric>);
+pub struct Metrics {
+    /// Envoy keeps a metric for good, and a new id for each time that it is defined. So each is defined once.
+    defined: HashMap<u64, Metric>,
+    /// What counters have gained, so that the rows of all a tenant's keys take one host call.
+    gains: HashMap<Metric, u64>,
+}
 
 impl Metrics {
     fn get(&mut self, kind: MetricType, name: &'static str, labels: &Labels<'_>) -> Metric {
-        let key = labels.iter().fold(name.as_ptr() as u64, |key, (_, value)| self.0.hasher().hash_one((key, value)));
-        *self.0.entry(key).or_insert_with(|| {
+        let key =
+            labels.iter().fold(name.as_ptr() as u64, |key, (_, value)| self.defined.hasher().hash_one((key, value)));
+        *self.defined.entry(key).or_insert_with(|| {
             let label = |(label, value): &(&str, &str)| format!("{label}=.={};.;", value.replace([';', '='], "_"));
             let labels: String = labels.iter().map(label).collect();
             Metric::define(kind, &if labels.is_empty() { name.into() } else { format!("{name}.{labels}") })
@@ -30,7 +35,9 @@ impl Metrics {
 
     fn add(&mut self, name: &'static str, labels: &Labels<'_>, amount: u64) {
         if amount > 0 {
-            self.get(MetricType::Counter, name, labels).add(amount);
+            let counter = self.get(MetricType::Counter, name, labels);
+            let gain = self.gains.entry(counter).or_default();
+            *gain = gain.saturating_add(amount);
         }
     }
 
@@ -72,6 +79,7 @@ impl Metrics {
                 self.add("sluice_share_tokens_total", &[tenant, class, ("standing", labels.standing.name())], amount);
             }
         }
+        self.gains.drain().for_each(|(counter, gain)| counter.add(gain));
     }
 
     pub fn sample(&mut self, worker: &mut Worker<host::Shared>, now: Time) {
@@ -91,6 +99,6 @@ impl Metrics {
     }
 
     pub fn invalid(&mut self, code: &str) {
-        self.add("sluice_invalid_requests_total", &[("cause", code)], 1);
+        self.get(MetricType::Counter, "sluice_invalid_requests_total", &[("cause", code)]).add(1);
     }
 }

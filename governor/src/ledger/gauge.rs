@@ -77,6 +77,12 @@ impl Gauge {
         self.spent.saturating_add_unsigned(self.held())
     }
 
+    /// 1 if nothing is left of it, or there is none.
+    pub fn part_of_lease_used(&self) -> f64 {
+        let Some(lease) = self.lease.as_ref().filter(|lease| self.position() < lease.ceiling) else { return 1.0 };
+        self.position().saturating_sub(lease.spent) as f64 / lease.ceiling.saturating_sub(lease.spent).max(1) as f64
+    }
+
     pub fn charge(&mut self, scope: &Scope, amount: u64, at: Time) {
         if amount > 0 && self.id.period != Period::InFlight {
             let expires = scope.expiry(self.id.period, at);

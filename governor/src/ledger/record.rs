@@ -93,11 +93,6 @@ impl Record {
         self.gauges.iter().all(is_idle) && self.health.closed(now).is_none()
     }
 
-    /// Whether every count lies within a lease.
-    pub fn is_within_leases(&self) -> bool {
-        self.gauges.iter().all(|gauge| gauge.lease.as_ref().is_some_and(|lease| gauge.position() < lease.ceiling))
-    }
-
     pub(super) fn credit(&self, stake: &Stake, cx: &Context<'_>) -> Credit {
         stake.credit(|party| match cx.allowance {
             Allowance::Leased => !self.debtors.contains(&party),

@@ -3,6 +3,7 @@
 mod asking;
 mod batch;
 mod debits;
+mod deferred;
 mod flight;
 mod forecast;
 mod link;

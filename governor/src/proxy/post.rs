@@ -2,32 +2,23 @@
 //!
 //! Each worker appends its own post to one shared value, so posting costs the same however much lies there.
 
-use std::collections::BTreeSet;
-
-use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{SharedData, SharedLedger};
+use crate::Span;
 use crate::fleet::{Correction, Debit, News, Outcome};
 use crate::ledger::Step;
-use crate::pattern::stable_hash;
 use crate::policy::Key;
-use crate::{Span, Time};
 
 /// One byte that says whether any post is urgent, and then the posts.
 const POSTS: &str = "posts";
 /// More news, debits or corrections than this between two reports are dropped. Counts are never among them.
 const MOST_ITEMS: usize = 4096;
-/// Up to this many changes that could wait are reported at once.
-const FEW: usize = 32;
-/// More take turns, each once in so many of this length.
-const TURNS: u64 = 10;
-const TURN: Span = Span(100);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Post {
-    /// The scopes that were written, each with whether the sidecar can do without hearing of it for a while.
-    pub changed: Vec<(Key, bool)>,
+    /// The scopes that were written, each with its [`super::deferred::patience`].
+    pub changed: Vec<(Key, Span)>,
     pub redeemed: Vec<u64>,
     pub debits: Vec<Debit>,
     pub corrections: Vec<Correction>,
@@ -106,35 +97,5 @@ impl Post {
             rest = after;
         }
         all
-    }
-}
-
-/// Changes that can wait for up to a second, so that a report of many callers' scopes names each once for many
-/// requests. They lie within leases, which the sidecar counts as taken anyway.
-#[derive(Default)]
-pub(super) struct Deferred {
-    by_turn: [HashSet<Key>; TURNS as usize],
-    /// The first turn that has not been taken.
-    next: u64,
-}
-
-impl Deferred {
-    /// The scopes to report now, of these `changed` ones and of earlier ones.
-    pub fn due(&mut self, changed: Vec<(Key, bool)>, now: Time) -> BTreeSet<Key> {
-        // A proxy that has gone quiet may be about to stop.
-        let (mut due, is_quiet) = (BTreeSet::new(), changed.is_empty());
-        for (key, can_wait) in changed {
-            match self.by_turn.get_mut((stable_hash(&key) % TURNS) as usize) {
-                Some(waiting) if can_wait => waiting.insert(key),
-                _ => due.insert(key),
-            };
-        }
-        let takes_turns = !is_quiet && self.by_turn.iter().map(HashSet::len).sum::<usize>() > FEW;
-        let next = now.0 / TURN.0 + 1;
-        let passed = next.checked_sub(std::mem::replace(&mut self.next, next)).filter(|_| takes_turns).unwrap_or(TURNS);
-        for turn in next.saturating_sub(passed.min(TURNS))..next {
-            due.extend(self.by_turn.get_mut((turn % TURNS) as usize).into_iter().flat_map(HashSet::drain));
-        }
-        due
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
+use super::deferred::Deferred;
 use super::link::{LINK, Link, OVERRIDES, Reporting};
-use super::post::{Deferred, Post};
+use super::post::Post;
 use super::{SharedData, SharedLedger};
 use crate::fleet::{
     CATCH_UP, Extent, GaugeReport, LEASE_LIFE, PolicyRef, Reply, Report, ScopeLease, ScopeReport, Synced,
@@ -34,7 +35,7 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub fn new() -> Reporter {
-        let (due, owed, deferred) = Default::default();
+        let (due, owed, deferred) = (Time::default(), BTreeSet::new(), Deferred::new());
         Reporter { extent: Extent::Hello, sends_policy: false, sent_at: None, due, failures: 0, owed, deferred }
     }
 

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Time;
+use super::deferred;
 use crate::ledger::{Ledger, Record, Step};
 use crate::pattern::stable_hash;
-use crate::policy::{Key, Level};
+use crate::policy::Key;
+use crate::{Span, Time};
 
 /// Starts every key. It changes with the layout of any value, since shared data outlives a new module.
 const LAYOUT: &str = "sluice2/";
@@ -95,7 +96,7 @@ pub struct SharedLedger<S> {
     /// Counts the decisions, from 1.
     decision: u64,
     /// See [`super::post::Post::changed`].
-    pub(super) written: Vec<(Key, bool)>,
+    pub(super) written: Vec<(Key, Span)>,
     /// Tells a new record in the table from an earlier one of the same name.
     pub(super) now: Time,
 }
@@ -184,18 +185,19 @@ impl<S: SharedData> SharedLedger<S> {
 
     #[inline(never)]
     fn apply_change(&mut self, key: &Key, change: Change<'_>) {
-        let mut can_wait = false;
+        let mut patience = Span::ZERO;
         let change = &mut |record: &mut Record| {
             let is_changed = change(record);
-            // What a provider's headers teach rests on counts that are up to date.
-            can_wait = is_changed && !Level::is_provider_key(key) && record.is_within_leases();
+            if is_changed {
+                patience = deferred::patience(key, record);
+            }
             is_changed
         };
         let written =
             if key.contains('#') { self.apply_in_table(key, change) } else { self.apply_to_own_key(key, change) };
-        let is_noted = |(known, could_wait): &(Key, bool)| Arc::ptr_eq(known, key) && *could_wait == can_wait;
+        let is_noted = |(known, noted): &(Key, Span)| Arc::ptr_eq(known, key) && *noted == patience;
         if written && !self.written.iter().rev().take(8).any(is_noted) {
-            self.written.push((key.clone(), can_wait));
+            self.written.push((key.clone(), patience));
         }
     }
 }

@@ -6,5 +6,6 @@ mod learning;
 mod limits;
 mod properties;
 mod queues;
+mod reports;
 mod rig;
 mod routing;

@@ -116,6 +116,8 @@ pub struct Rig {
     pub decided: BTreeMap<u64, Result<Flight, Refusal>>,
     /// The requests that have been decided, in that order.
     pub order: Vec<u64>,
+    /// How often a report has named each scope.
+    pub reported: BTreeMap<String, u64>,
     submitted: u64,
 }
 
@@ -127,8 +129,9 @@ impl Rig {
         let now = at("2030-01-15T12:00:00Z");
         let mut sidecar = has_sidecar.then(|| Authority::new(now));
         sidecar.iter_mut().for_each(|sidecar| sidecar.adopt(parse(), now));
-        let (memory, workers, decided, order, submitted) = Default::default();
-        let mut rig = Rig { now, policy: Arc::new(parse()), memory, workers, sidecar, decided, order, submitted };
+        let (memory, workers, decided, order, reported, submitted) = Default::default();
+        let mut rig =
+            Rig { now, policy: Arc::new(parse()), memory, workers, sidecar, decided, order, reported, submitted };
         rig.workers = (0..WORKERS).map(|_| rig.new_worker()).collect();
         rig.wait(Span(100));
         rig
@@ -171,7 +174,10 @@ impl Rig {
                     sidecar.ask(id, ticket, now).into_iter().for_each(|it| worker.verdict(id, Some(it), now));
                 }
                 (Action::Withdraw(id), Some(sidecar)) => sidecar.withdraw(id, now),
-                (Action::Report(report), Some(sidecar)) => worker.synced(Some(sidecar.sync(report, now)), now),
+                (Action::Report(report), Some(sidecar)) => {
+                    report.scopes.iter().for_each(|it| *self.reported.entry(it.key.to_string()).or_default() += 1);
+                    worker.synced(Some(sidecar.sync(report, now)), now);
+                }
                 (Action::Ask(id, _), None) => worker.verdict(id, None, now),
                 (Action::Withdraw(_), None) => {}
                 (Action::Report(_), None) => worker.synced(None, now),

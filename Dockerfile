@@ -1,5 +1,5 @@
 # `sluice`, with the filter's module inside. Envoy runs from its own image.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 RUN rustup target add wasm32-wasip1
 WORKDIR /src
 COPY . .

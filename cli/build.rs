@@ -26,8 +26,8 @@ fn embed() -> Result<()> {
     let workspace = package.parent().ok_or("the package is not in its workspace")?;
     let (module, sources) = match env::var_os("SLUICE_WASM").filter(|path| !path.is_empty()) {
         Some(path) => (workspace.join(&path), BTreeSet::from([workspace.join(&path)])),
-        // From TARGET/PROFILE/build/PACKAGE/out, so that debug and release builds share one module.
-        None => build(workspace, &out.ancestors().nth(4).unwrap_or(&out).join("filter"))?,
+        // From TARGET/PROFILE/build/PACKAGE/HASH/out, so that debug and release builds share one module.
+        None => build(workspace, &out.ancestors().nth(5).unwrap_or(&out).join("filter"))?,
     };
     for source in sources {
         println!("cargo::rerun-if-changed={}", source.display());

@@ -68,7 +68,7 @@ need_python_tools() {
 
 # The dashboard's formatter, type checker and linter.
 need_dashboard_tools() {
-    need_command npm npm
+    has npm || die "install Node.js 26 first: https://nodejs.org"
     local folder=sidecar/dashboard
     if ! cmp -s $folder/package-lock.json $folder/node_modules/installed.json; then
         say "Installing the dashboard's checks"

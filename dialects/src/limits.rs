@@ -32,8 +32,8 @@ pub(crate) fn exhausted_for(headers: &[Header], now: Time) -> Option<Span> {
     groups.iter().filter(|group| group.remaining == Some(0)).filter_map(|group| wait::until(group.reset?, now)).max()
 }
 
-fn groups<'a>(headers: &[Header<'a>]) -> SmallVec<[Group<'a>; 4]> {
-    let mut groups = SmallVec::<[Group; 4]>::new();
+fn groups<'a>(headers: &[Header<'a>]) -> SmallVec<Group<'a>, 4> {
+    let mut groups = SmallVec::<Group, 4>::new();
     for (name, value) in headers {
         let Some((field, (meter, named))) = parse_name(name) else { continue };
         let is_this = |group: &Group| (group.meter, group.named) == (meter, named);

@@ -6,7 +6,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
 const PLAIN: &str = "-sl";
@@ -91,7 +91,7 @@ pub struct Seal {
 impl Seal {
     pub fn new(secret: &[u8], account: u32, tenant: &str) -> Seal {
         // HMAC takes a key of any length; this is its form that cannot fail.
-        let keyed = <Hmac<Sha256> as Mac>::new(&sha2::Sha512::digest(secret));
+        let keyed = Hmac::new(&sha2::Sha512::digest(secret));
         Seal { account, keyed: keyed.chain_update(account.to_be_bytes()).chain_update(tenant) }
     }
 

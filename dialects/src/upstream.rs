@@ -11,7 +11,7 @@ pub fn upstream_path(call: &Call, kind: Kind, base_path: &str, model: &str) -> S
     let endpoint = call.endpoint;
     match (Envelope::of(call.api), kind) {
         (Envelope::Gemini, _) => {
-            let model = escape(model.strip_prefix("models/").unwrap_or(model));
+            let model = escape(model.trim_prefix("models/"));
             let query = if call.sse { "?alt=sse" } else { "" };
             format!("{}{}/models/{model}{endpoint}{query}", gemini_root(base), call.gemini_version)
         }
@@ -49,7 +49,7 @@ fn gemini_root(base: &str) -> &str {
 }
 
 fn without<'a>(base: &'a str, endings: &[&str]) -> &'a str {
-    endings.iter().fold(base, |base, ending| base.strip_suffix(ending).unwrap_or(base))
+    endings.iter().fold(base, |base, ending| base.trim_suffix(ending))
 }
 
 fn escape(model: &str) -> PercentEncode<'_> {

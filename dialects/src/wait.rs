@@ -1,5 +1,7 @@
 //! The ways providers write a length of time or a moment.
 
+use std::fmt::NumBuffer;
+
 use jiff::{Timestamp, tz::TimeZone};
 use sluice_governor::{Span, Time};
 
@@ -91,18 +93,18 @@ pub(crate) fn rfc3339(time: Time) -> String {
 /// As OpenAI writes it: `120ms`, `8.64s`, `6m0s`.
 pub(crate) fn go_duration(span: Span) -> String {
     // Every reply has two of these, and `format!` would cost more than all its other headers.
-    let (mut text, mut digits) = (String::with_capacity(16), itoa::Buffer::new());
+    let (mut text, mut digits) = (String::with_capacity(16), NumBuffer::new());
     if (1..1000).contains(&span.0) {
-        return text + digits.format(span.0) + "ms";
+        return text + span.0.format_into(&mut digits) + "ms";
     }
     if span >= Span::HOUR {
-        text = text + digits.format(span.0 / 3_600_000) + "h";
+        text = text + (span.0 / 3_600_000).format_into(&mut digits) + "h";
     }
     if span >= Span::MINUTE {
-        text = text + digits.format(span.0 / 60_000 % 60) + "m";
+        text = text + (span.0 / 60_000 % 60).format_into(&mut digits) + "m";
     }
-    text += digits.format(span.0 / 1000 % 60);
-    match digits.format(1000 + span.0 % 1000).trim_end_matches('0').strip_prefix('1') {
+    text += (span.0 / 1000 % 60).format_into(&mut digits);
+    match (1000 + span.0 % 1000).format_into(&mut digits).trim_end_matches('0').strip_prefix('1') {
         None | Some("") => text + "s",
         Some(fraction) => text + "." + fraction + "s",
     }

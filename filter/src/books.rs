@@ -184,7 +184,7 @@ impl Filter<'_> {
             (totals.cache_read_tokens, totals.cache_write_tokens) = (usage.cache_read, usage.cache_write);
             totals.exempt_tokens = if target.model.counting.cache_reads { 0 } else { usage.cache_read };
             totals.nano_usd = target.price.map_or(0, |price| price.of(usage));
-            row.passes = end.reported.map(|reported| reported.passes).unwrap_or_default();
+            row.passes = end.reported.map_or_default(|reported| reported.passes);
             let is_visible = sent.sketch.estimates.get(target.tokenizer).is_some_and(|it| !it.hidden_input);
             if let Some(Reported { usage, .. }) = end.reported.filter(|_| is_visible) {
                 totals.judged_input_tokens = usage.input;

@@ -1,5 +1,7 @@
 //! Rewrites an admitted request for its target.
 
+use std::fmt::NumBuffer;
+
 use proxy_wasm::types::{BufferType, MapType};
 use sluice_dialects::{Destination, forwards_request_header, upstream_path};
 use sluice_governor::Time;
@@ -40,11 +42,11 @@ fn rewrite_headers(waiting: &Waiting, target: &Target, key: Option<&String>, bod
     let endpoint = &account.endpoint;
     let path = upstream_path(call, account.kind, &endpoint.base_path, &target.name);
     let scheme = if endpoint.tls { "https" } else { "http" };
-    let mut length = itoa::Buffer::new();
+    let mut length = NumBuffer::new();
     let key_header = account.credential_header(call.api);
     let bearer = key.filter(|_| key_header == "authorization").map(|key| ["Bearer ", key].concat());
 
-    let mut list = headers::List::from_slice(&[
+    let mut list = headers::List::from([
         pair(":method", "POST"),
         pair(":scheme", scheme),
         pair(":authority", &endpoint.authority),
@@ -52,7 +54,7 @@ fn rewrite_headers(waiting: &Waiting, target: &Target, key: Option<&String>, bod
         pair("x-forwarded-proto", scheme),
         pair(CLUSTER_HEADER, &endpoint.cluster),
         pair("content-type", "application/json"),
-        pair("content-length", length.format(body_len)),
+        pair("content-length", body_len.format_into(&mut length)),
         // The filter could not read usage from a compressed reply.
         pair("accept-encoding", "identity"),
     ]);

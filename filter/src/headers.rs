@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::host;
 
-pub type List<'a> = SmallVec<[Header<'a>; 32]>;
+pub type List<'a> = SmallVec<Header<'a>, 32>;
 
 #[derive(Default)]
 pub struct Headers(pub Vec<u8>);
@@ -33,7 +33,7 @@ impl Headers {
             rest = after.get(1..)?;
             Some(text)
         };
-        lengths.chunks_exact(8).map_while(move |pair| Some((next(pair)?, next(pair.get(4..)?)?)))
+        lengths.as_chunks::<8>().0.iter().map_while(move |pair| Some((next(pair)?, next(pair.get(4..)?)?)))
     }
 }
 

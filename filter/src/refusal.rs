@@ -242,7 +242,7 @@ impl Filter<'_> {
             trace_id: &trace_id,
         };
         let waits = retry_after_ms.map(|millis| (millis.div_ceil(1000).to_string(), millis.to_string()));
-        let mut list = headers::List::from_slice(more);
+        let mut list = headers::List::from(more);
         list.extend([pair("x-sluice-decision", refusal.decision.name()), pair("x-sluice-trace-id", &trace_id)]);
         list.extend(
             waits.iter().flat_map(|(seconds, millis)| [pair("retry-after", seconds), pair("retry-after-ms", millis)]),

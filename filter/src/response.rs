@@ -1,5 +1,7 @@
 //! A provider's reply: a success is read as it passes, and an error is held until it is understood.
 
+use std::fmt::NumBuffer;
+
 use proxy_wasm::types::{Action, BufferType, MapType};
 use sluice_dialects::{Allowance, Header, MAX_ERROR_BYTES, Reader, hides_response_header, limit_reports};
 use sluice_governor::proxy::{Ending, Flight};
@@ -92,18 +94,18 @@ impl Filter<'_> {
                 left.map(|it| Allowance { meter, limit: it.limit, remaining: it.remaining, reset: it.reset });
             envelope.allowance_headers(allowance?, self.now())
         });
-        let mut waited = itoa::Buffer::new();
+        let mut waited = NumBuffer::new();
         let is_kept = |name: &[u8]| !hides_response_header(name) && (keeps_length || name != b"content-length");
         let mut list = headers::List::new();
         list.push(pair("x-sluice-decision", flight.decision().name()));
-        list.push(pair("x-sluice-wait-ms", waited.format(flight.waited().0)));
+        list.push(pair("x-sluice-wait-ms", flight.waited().0.format_into(&mut waited)));
         if let Some(target) = flight.target().filter(|_| self.policy().reveal_targets) {
             list.push(pair("x-sluice-target", &target.label));
             list.push(pair("x-sluice-account", &target.model.account.name));
         }
         list.extend(flight.grant.shadow.as_ref().map(|refusal| pair("x-sluice-shadow", refusal.decision.name())));
         list.extend(allowances.iter().flatten().flatten().map(|(name, value)| pair(name, value)));
-        list.extend_from_slice(more);
+        list.extend(more);
         headers::edit(MapType::HttpResponseHeaders, provided, is_kept, &list);
     }
 
@@ -183,7 +185,7 @@ impl Filter<'_> {
             self.vm.forecasts.learn(&sent.sketch, &sent.flight.request, target, &ending.usage, duration);
         }
         let decision = sent.flight.decision();
-        ending.usage = ending.usage.plus(final_report.map(|reported| reported.passes).unwrap_or_default());
+        ending.usage = ending.usage.plus(final_report.map_or_default(|reported| reported.passes));
         self.close(exchange, sent, End { ending, decision, status: None, reported: final_report });
     }
 }

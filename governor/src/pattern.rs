@@ -8,7 +8,7 @@ pub fn is_pattern(text: &str) -> bool {
 pub fn matches(pattern: &str, text: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(prefix).and_then(|text| text.strip_suffix(suffix));
+    let between = text.strip_circumfix(prefix, suffix);
     between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
 }
 

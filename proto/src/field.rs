@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use sluice_governor::{Span, Time};
-use smallvec::{Array, SmallVec};
+use smallvec::SmallVec;
 
 use crate::Malformed;
 
@@ -64,7 +64,7 @@ impl<T: Field<W>, W> Field<Vec<W>> for Vec<T> {
     }
 }
 
-impl<A: Array<Item: Field<W>>, W> Field<Vec<W>> for SmallVec<A> {
+impl<T: Field<W>, W, const N: usize> Field<Vec<W>> for SmallVec<T, N> {
     fn put(&self) -> Vec<W> {
         self.iter().map(Field::put).collect()
     }

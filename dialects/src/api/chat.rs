@@ -60,7 +60,7 @@ pub(super) fn routing(scan: &mut Scanner, key: &str) -> Result {
     match key {
         "models" => scan.other_models("models"),
         "fallbacks" => scan.other_models("fallbacks"),
-        "route" => (scan.word()? != "fallback").then_some(()).ok_or(ScanError::OtherModels("route")),
+        "route" => (scan.word()? != "fallback").ok_or(ScanError::OtherModels("route")),
         _ => scan.skip(),
     }
 }

@@ -114,7 +114,7 @@ pub(super) struct Skimmer {
     depth: usize,
     path: [Key; 3],
     /// The start of the last string.
-    word: SmallVec<[u8; LONGEST_KEY]>,
+    word: SmallVec<u8, LONGEST_KEY>,
     /// The depth of the member whose value has started.
     inside: Option<usize>,
 }
@@ -180,7 +180,7 @@ impl Skimmer {
         let run = plain_run(rest);
         let is_watched = self.inside.is_none() && self.depth <= self.path.len();
         if is_watched {
-            self.word.extend_from_slice(rest.get(..run.min(LONGEST_KEY - self.word.len())).unwrap_or_default());
+            self.word.extend(rest.get(..run.min(LONGEST_KEY - self.word.len())).unwrap_or_default());
         }
         match rest.get(run) {
             None => (run, None),

@@ -50,7 +50,7 @@ impl Media {
                 let mime = label.split(';').next().filter(|mime| !mime.is_empty() && !mime.ends_with("octet-stream"));
                 Media::new(mime.unwrap_or(assumed), data)
             }
-            None => Media::new(assumed, Some(url).filter(|_| !head.is_empty() && !head.contains(':'))),
+            None => Media::new(assumed, (!head.is_empty() && !head.contains(':')).then_some(url)),
         }
     }
 

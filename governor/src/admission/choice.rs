@@ -57,8 +57,8 @@ impl Blocked {
     }
 
     /// Where it waits: at each target that can be ready by `deadline`.
-    pub fn gates(&self, deadline: Time) -> SmallVec<[&Delay; 4]> {
-        let mut gates: SmallVec<[&Delay; 4]> = SmallVec::new();
+    pub fn gates(&self, deadline: Time) -> SmallVec<&Delay, 4> {
+        let mut gates: SmallVec<&Delay, 4> = SmallVec::new();
         for delay in self.0.iter().filter(|delay| delay.obstacle.soonest <= deadline) {
             if gates.iter().all(|known| known.gate.key != delay.gate.key) {
                 gates.push(delay);
@@ -140,7 +140,7 @@ impl<L: Ledger> Search<'_, L> {
         let first = home.unwrap_or((request.demand.seed >> 16) as usize % targets.len().max(1));
         let enough = if targets.len() <= WHOLE_TIER { WHOLE_TIER } else { 2 };
         let ahead = self.ahead.divided_by(targets.len() as u64);
-        let mut fitting = SmallVec::<[(u32, &Target, Room); WHOLE_TIER]>::new();
+        let mut fitting = SmallVec::<(u32, &Target, Room), WHOLE_TIER>::new();
         let (mut read, mut found) = (0, 0);
         for place in (first..targets.len()).chain(0..first) {
             let index = (tier.start + place) as u32;

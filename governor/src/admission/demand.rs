@@ -14,7 +14,7 @@ pub struct Demand {
     /// It only counts tokens, and so takes nothing from a provider's limits.
     pub count_only: bool,
     /// One for each of the profile's tokenizers.
-    pub inputs: SmallVec<[Input; 2]>,
+    pub inputs: SmallVec<Input, 2>,
     pub output: Output,
     /// How long such requests have taken.
     pub duration: Option<Span>,
@@ -26,7 +26,7 @@ pub struct Demand {
     /// The profile's rollout moves it.
     pub moved: bool,
     /// The targets that have failed it, by their place in the profile.
-    pub tried: SmallVec<[u32; 2]>,
+    pub tried: SmallVec<u32, 2>,
     /// Random; breaks ties.
     pub seed: u64,
 }

@@ -41,7 +41,7 @@ struct Line {
     /// The deepest level of the caller's own limits that all in this line have in common.
     depth: Option<Level>,
     /// Where its head has left marks.
-    gates: SmallVec<[Arc<Scope>; 4]>,
+    gates: SmallVec<Arc<Scope>, 4>,
     due: Time,
 }
 
@@ -136,7 +136,7 @@ impl Queue {
         let own = own_gate(blocked);
         let line_id = line_of(&request, own.map(|scope| &**scope));
         let target = blocked.nearest().and_then(|delay| request.target(delay.target));
-        let expected = target.map(|it| Scale::provider(it).cost(&request.demand, it).expected).unwrap_or_default();
+        let expected = target.map_or_default(|it| Scale::provider(it).cost(&request.demand, it).expected);
         let line = self.lines.entry(line_id).or_default();
         line.depth = own.map(|scope| scope.level);
         let flow = line.flows.entry(flow_of(&request)).or_default();

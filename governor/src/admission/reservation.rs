@@ -15,7 +15,7 @@ use crate::{Grant, Meter, Remaining, Standing, Time};
 pub struct Reservation {
     pub sent: Time,
     holder: Holder,
-    parts: Vec<(Arc<Scope>, SmallVec<[Taken; 3]>)>,
+    parts: Vec<(Arc<Scope>, SmallVec<Taken, 3>)>,
     /// Which of the account's keys to send, by its place.
     pub key: usize,
 }
@@ -32,7 +32,7 @@ pub struct Used {
 
 /// What one scope gave to a request.
 struct Part {
-    taken: SmallVec<[Taken; 3]>,
+    taken: SmallVec<Taken, 3>,
     standing: Standing,
     probe: bool,
     key: Option<usize>,
@@ -127,7 +127,7 @@ impl Reservation {
         cx: &Context<'_>,
         also: impl Fn(&Scope, &mut Record) -> bool,
     ) {
-        let mut parts: SmallVec<[_; 8]> = calls
+        let mut parts: SmallVec<_, 8> = calls
             .iter()
             .flat_map(|call| call.0.parts.iter().map(move |(scope, taken)| (scope, taken, call)))
             .filter(|(scope, taken, _)| !taken.is_empty() || scope.level == Level::Model)

@@ -19,7 +19,7 @@ pub(super) const HEADER_LIFE: Span = Span::seconds(30);
 pub struct Gauge {
     pub id: GaugeId,
     pub charges: Ring,
-    pub holds: SmallVec<[(Holder, u64); 4]>,
+    pub holds: SmallVec<(Holder, u64), 4>,
     /// All charges less all refunds, ever.
     pub spent: i64,
     pub lease: Option<Lease>,

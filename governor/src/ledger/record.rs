@@ -105,7 +105,7 @@ impl Record {
     }
 
     /// Takes for a request, whether or not it fits.
-    pub fn take(&mut self, scope: &Scope, want: &Want<'_>, holder: Holder, cx: &Context<'_>) -> SmallVec<[Taken; 3]> {
+    pub fn take(&mut self, scope: &Scope, want: &Want<'_>, holder: Holder, cx: &Context<'_>) -> SmallVec<Taken, 3> {
         if cx.allowance != Allowance::Leased && !self.gauges.is_empty() {
             let load = self.debit(scope, &want.stake.owners(), want.stake.priority, &want.cost.expected, cx);
             self.shares.fairness.serve(&want.stake.parties, load.millis(), cx.now);

@@ -68,7 +68,7 @@ impl Stake {
     }
 
     /// The parties on whose shares it draws.
-    pub fn owners(&self) -> SmallVec<[(u32, f64); 3]> {
+    pub fn owners(&self) -> SmallVec<(u32, f64), 3> {
         let all = self.parties.iter().chain([&self.class]);
         all.filter(|party| party.share > 0.0).map(|party| (party.id, party.share)).collect()
     }

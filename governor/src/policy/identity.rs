@@ -102,7 +102,7 @@ impl Identities {
     }
 
     fn best_rule(&self, method: IdentityMethod, credentials: &impl Credentials) -> Option<&Rule> {
-        let mut candidates = SmallVec::<[&Rule; 4]>::new();
+        let mut candidates = SmallVec::<&Rule, 4>::new();
         for (field, index) in self.rules.iter().filter(|(field, _)| field.method() == method) {
             for value in field.values(credentials) {
                 let prefixes = index.prefix_lengths.iter().filter_map(|length| value.get(..*length));

@@ -11,7 +11,7 @@ impl Flight {
     /// What its parties are debited in a scope when it is admitted.
     fn guess(&self, scope: &Scope) -> Amounts {
         let scale = if scope.level.is_provider() { Scale::provider } else { Scale::plain };
-        self.target().map(|target| scale(target).cost(&self.request.demand, target).expected).unwrap_or_default()
+        self.target().map_or_default(|target| scale(target).cost(&self.request.demand, target).expected)
     }
 }
 

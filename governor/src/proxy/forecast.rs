@@ -29,7 +29,7 @@ pub struct Sketch {
     pub api: Api,
     pub count_only: bool,
     /// One for each of the profile's tokenizers.
-    pub estimates: SmallVec<[Estimate; 2]>,
+    pub estimates: SmallVec<Estimate, 2>,
     pub output_cap: Option<u64>,
     pub choices: u64,
     pub needs: Needs,

@@ -173,7 +173,7 @@ fn report_scope(
     let scope = policy.scope(key);
     shared.refresh();
     let report = shared.apply(key, |record| {
-        let state = |record: &Record| -> SmallVec<[_; 4]> {
+        let state = |record: &Record| -> SmallVec<_, 4> {
             let is_told = |gauge: &Gauge| gauge.unreported.as_ref().is_some_and(Changes::is_empty);
             record.gauges.iter().map(|gauge| (gauge.holds.len(), is_told(gauge))).collect()
         };

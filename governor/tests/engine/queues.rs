@@ -1,5 +1,7 @@
 //! Who waits, in what order, and who is turned away. Consecutive requests go to different workers.
 
+use std::assert_matches;
+
 use sluice_governor::{Decision, Limiter, Overrides, Span, Standing};
 
 use crate::rig::{Call, Rig, assert_about, call, model, policy, rigs, used};
@@ -162,7 +164,7 @@ fn guaranteed_borrowed_and_reclaimed_quota_are_told_apart() {
     for mut rig in rigs(&policy("models: {m: {tpm: 10000}}", "tenants: {a: {share: 50%}, b: {}}")) {
         assert_eq!(rig.admit(call(100)).grant.standing, Standing::Guaranteed);
         assert_eq!(rig.admit(call(4000).by("tenant/b")).decision(), Decision::Borrowed);
-        assert!(matches!(rig.refuse(call(4000).by("tenant/b")).limiter, Limiter::Reserved(_)));
+        assert_matches!(rig.refuse(call(4000).by("tenant/b")).limiter, Limiter::Reserved(_));
         assert_eq!(rig.admit(call(4000)).grant.standing, Standing::Reclaimed);
     }
 }

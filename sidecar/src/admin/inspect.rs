@@ -46,7 +46,7 @@ pub async fn scopes(State(admin): State<Admin>, Extension(actor): Extension<Acto
 fn describe(key: &str, policy: &Policy, settings: &Settings) -> Value {
     let (scope, overrides) = (policy.scope(key), &settings.overrides);
     let pauser = if settings.documents.contains_key(&partner_pause(key)) { "partner" } else { "operator" };
-    let changed = overrides.limits.get(key).map(fields).unwrap_or_default();
+    let changed = overrides.limits.get(key).map_or_default(fields);
     json!({
         "key": key,
         "origin": if scope.is_none() { "gone" } else if is_made(policy, key) { "api" } else { "policy" },

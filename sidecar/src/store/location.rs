@@ -66,7 +66,7 @@ impl FromStr for Location {
 
     fn from_str(url: &str) -> Result<Location> {
         if let Some(path) = url.strip_prefix("sqlite:") {
-            let path = path.strip_prefix("//").unwrap_or(path);
+            let path = path.trim_prefix("//");
             ensure!(!path.is_empty() && path != ":memory:", "`sqlite:` needs the path of a file");
             return Ok(Location::Sqlite(path.into()));
         }

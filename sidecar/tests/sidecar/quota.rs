@@ -1,5 +1,6 @@
 //! Reports and tickets, from the socket to the authority and back.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use sluice_governor::admission::{Demand, Input, Output};
@@ -125,7 +126,7 @@ async fn a_ticket_waits_until_there_is_room_or_its_call_ends() {
     until_waiting(&sidecar, 1).await;
     synced(&sidecar, report(2000, in_flight(0))).await;
     let verdict = staying.await.unwrap().unwrap();
-    assert!(matches!(&verdict, Verdict::Granted { grant, .. } if grant.queued), "{verdict:?}");
+    assert_matches!(&verdict, Verdict::Granted { grant, .. } if grant.queued);
 
     let abandoned = admit(&sidecar);
     until_waiting(&sidecar, 1).await;

@@ -1,5 +1,6 @@
 //! One suite for every store.
 
+use std::assert_matches;
 use std::ops::Range;
 
 use sluice_sidecar::Step;
@@ -98,7 +99,7 @@ async fn has_one_writer_at_a_time(backing: Backing) {
     assert_eq!(take(&*first, FIRST).await, Some(1));
     assert_eq!(take(&*second, SECOND).await, None);
     let seen = claim(&*second, SECOND, Intent::Watch).await;
-    assert!(matches!(seen, Claim::Lost(Some(Leader { lease: LeaseState::Live, .. }))), "{seen:?}");
+    assert_matches!(seen, Claim::Lost(Some(Leader { lease: LeaseState::Live, .. })));
     let Claim::Won { epoch: 1, standbys, .. } = claim(&*first, FIRST, Intent::Renew { epoch: 1 }).await else {
         panic!()
     };
@@ -112,7 +113,7 @@ async fn has_one_writer_at_a_time(backing: Backing) {
     first.resign(FIRST).await.unwrap();
     assert_eq!(take(&*second, SECOND).await, Some(2));
     assert!(fenced(put(&*first, (FIRST, 1, 4), "deposed").await));
-    assert!(matches!(claim(&*first, FIRST, Intent::Renew { epoch: 1 }).await, Claim::Lost(_)));
+    assert_matches!(claim(&*first, FIRST, Intent::Renew { epoch: 1 }).await, Claim::Lost(_));
 
     drop(second);
     eventually(async || take(&*first, FIRST).await == Some(3)).await;

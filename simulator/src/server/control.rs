@@ -114,11 +114,11 @@ impl From<Entry> for Received {
             at_ms,
             account,
             method: head.method.to_string(),
-            path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+            path: head.uri.path_and_query().map_or_default(ToString::to_string),
             headers: authority.into_iter().chain(named).collect(),
             body: (body.len() <= MAX_SHOWN_BODY_BYTES).then(|| String::from_utf8_lossy(&body).into_owned()),
             body_length: body.len(),
-            body_sha256: format!("{:x}", Sha256::digest(&body)),
+            body_sha256: hex::encode(Sha256::digest(&body)),
         }
     }
 }

@@ -147,7 +147,7 @@ fn measure(api: Api, body: &Value) -> Result<(u64, u64), String> {
     if body[field].is_null() && body["previous_response_id"].is_null() {
         return Err(format!("{field} is required"));
     }
-    let tools = body.get("tools").filter(|tools| !list(tools).is_empty()).map(Value::to_string).unwrap_or_default();
+    let tools = body.get("tools").filter(|tools| !list(tools).is_empty()).map_or_default(Value::to_string);
     let mut prompt = Prompt { texts: vec![&tools], other_tokens: if framed { 3 } else { 0 } };
     let mut opening = None;
     for message in

@@ -11,7 +11,7 @@ const STORED: &str = "resp_";
 const ENCRYPTED: &str = "gAAAAA";
 
 fn seal(prefix: &str, account: &str, serial: u64) -> String {
-    let checksum = format!("{:x}", Sha256::digest(format!("{account} {serial}")));
+    let checksum = hex::encode(Sha256::digest(format!("{account} {serial}")));
     format!("{prefix}{serial:016x}{}", &checksum[..32])
 }
 

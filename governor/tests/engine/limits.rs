@@ -257,26 +257,3 @@ fn a_grant_that_was_on_its_way_when_the_sidecar_died_holds_no_slot() {
     rig.wait(Span::SECOND);
     rig.serve(call(1));
 }
-
-#[test]
-fn the_counts_of_many_busy_tenants_reach_the_sidecar_within_a_second() {
-    const TENANTS: u64 = 100;
-    let tenants: String = (0..TENANTS).map(|number| format!("t{number}: {{limits: {{rpd: 1M}}}}, ")).collect();
-    let mut rig = Rig::new(&policy("models: {m: {}}", &format!("tenants: {{{tenants}}}")), true);
-    let counted = |rig: &mut Rig| {
-        let scopes = rig.sidecar.as_mut().unwrap().status(rig.now).scopes;
-        scopes.iter().flat_map(|scope| &scope.limits).map(|limit| limit.used).sum::<u64>()
-    };
-    let mut longest_lag = 0;
-    for round in 1..=30 {
-        for number in 0..TENANTS {
-            let flight = rig.admit(call(1).by(format!("tenant/t{number}").leak()));
-            rig.owner(&flight).borrow_mut().settle(flight, &used(1, 0), rig.now);
-        }
-        rig.wait(Span(100));
-        longest_lag = longest_lag.max(round - counted(&mut rig) / TENANTS);
-    }
-    assert!((3..=10).contains(&longest_lag), "{longest_lag} rounds");
-    rig.wait(Span(300));
-    assert_eq!(counted(&mut rig), 30 * TENANTS);
-}

@@ -53,6 +53,18 @@ fn among_many_callers_a_scope_is_reported_as_often_as_its_lease_calls_for() {
 }
 
 #[test]
+fn the_counts_of_many_tenants_that_use_their_leases_reach_the_sidecar_within_a_second() {
+    // One request is a tenth of a lease.
+    let mut crowd = Crowd::new(100, 120);
+    let mut longest_lag = 0;
+    for _ in 0..30 {
+        crowd.play_round();
+        longest_lag = longest_lag.max(crowd.lag());
+    }
+    assert!((3..=10).contains(&longest_lag), "{longest_lag} rounds");
+}
+
+#[test]
 fn a_proxy_that_goes_quiet_reports_all_that_it_had_put_off() {
     let mut crowd = Crowd::new(100, 1_000_000);
     (0..20).for_each(|_| crowd.play_round());

@@ -20,7 +20,7 @@ use crate::calls::Calls;
 use crate::clock::Clock;
 use crate::handle::note_fault;
 use crate::history::History;
-use crate::store::{Batch, Fence, PRESENT, Store, StoreError, Table};
+use crate::store::{Batch, Fence, PRESENT, Replay, Store, StoreError, Table};
 use crate::{Handle, Settings};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(400);
@@ -45,6 +45,8 @@ pub struct Term {
     /// The number of the last write that was tried, and of the last that succeeded.
     serial: u64,
     durable: watch::Sender<u64>,
+    /// A local store has no replica to fall back to, and needs none.
+    replay: Option<Replay>,
 }
 
 /// How far the stored logs have got.
@@ -141,6 +143,7 @@ impl Term {
             sources_pruned_at: now,
             serial: 0,
             durable: watch::Sender::new(0),
+            replay: (!store.is_local()).then(Replay::default),
         })
     }
 
@@ -228,19 +231,31 @@ impl Term {
 
     /// `outcome` is the number of the write that the store had seen before this one.
     fn finish_write(&mut self, batch: Arc<Batch>, outcome: &Result<u64, StoreError>) {
+        let (batch, durable) = (Arc::unwrap_or_clone(batch), *self.durable.borrow());
         match outcome {
-            Ok(previous) => {
-                if *previous < self.durable.send_replace(self.serial) {
-                    tracing::warn!("the store has lost writes; the present counts and settings are written again");
-                    self.rewrite();
-                }
+            // Nothing more counts as durable until the store is whole again.
+            Ok(previous) if *previous < durable => {
+                tracing::warn!("the store has lost writes; the last ones and the present state are written again");
+                let earlier = self.replay.as_mut().map_or_default(Replay::take);
+                self.put_back(batch);
+                self.put_back(earlier);
+                self.rewrite();
+            }
+            Ok(_) => {
+                self.durable.send_replace(self.serial);
                 self.stored_at = Some(self.marks.time);
+                if let Some(replay) = &mut self.replay {
+                    replay.keep(batch);
+                }
             }
-            Err(_) => {
-                let newer = mem::replace(&mut self.unwritten, Arc::unwrap_or_clone(batch));
-                self.unwritten.append(newer);
-            }
+            Err(_) => self.put_back(batch),
         }
+    }
+
+    /// Has a batch written again, ahead of all that is unwritten.
+    fn put_back(&mut self, batch: Batch) {
+        let newer = mem::replace(&mut self.unwritten, batch);
+        self.unwritten.append(newer);
     }
 }
 

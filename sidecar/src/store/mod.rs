@@ -7,6 +7,7 @@
 mod batch;
 mod location;
 mod redis;
+mod replay;
 mod sqlite;
 
 use std::fmt::Display;
@@ -18,6 +19,7 @@ use sluice_governor::{Span, Time};
 
 pub use batch::Batch;
 pub use location::{Location, RedisLocation};
+pub(crate) use replay::Replay;
 
 use crate::Step;
 

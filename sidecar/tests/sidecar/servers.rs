@@ -53,9 +53,10 @@ impl Backing {
         let master = Server::start("repl-diskless-sync-delay 0", Some(&certificate)).await;
         let replica = Server::start(&format!("replicaof 127.0.0.1 {}", master.tls_port), Some(&certificate)).await;
         eventually(async || replica.ask(&["INFO", "replication"]).contains("master_link_status:up")).await;
+        // It waits 30 s by default before a failover, so a master that stalls under load is left alone.
         let watch = format!(
             "sentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main {PASSWORD}\n\
-             sentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 2000",
+             sentinel failover-timeout main 2000",
             master.tls_port
         );
         let sentinel = Server::start(&watch, Some(&certificate)).await;

@@ -131,9 +131,9 @@ async fn a_store_that_lost_its_data_is_given_the_present_again() {
     let sidecar = active(&backing).await;
     record(&sidecar, &batch(1, 1, 5)).await.unwrap();
     pause(&sidecar, "tenant/shop").await.unwrap();
-    backing.servers[0].ask(&["FLUSHALL"]);
-    eventually(async || sidecar.handle.audit(None, 9).await.unwrap().is_empty()).await;
+    assert_eq!(backing.servers[0].ask(&["FLUSHALL"]), "ok");
     record(&sidecar, &batch(2, 1, 10)).await.unwrap();
+    assert_eq!(sidecar.handle.audit(None, 9).await.unwrap().len(), 1);
     sidecar.stop().await.unwrap();
 
     let sidecar = active(&backing).await;
@@ -145,12 +145,20 @@ async fn a_store_that_lost_its_data_is_given_the_present_again() {
 }
 
 #[tokio::test]
-async fn it_follows_sentinel_to_the_new_master() {
+async fn it_follows_sentinel_to_a_new_master_that_lacks_the_last_writes() {
     let mut backing = Backing::sentinel().await;
     let sidecar = active(&backing).await;
+    let [master, replica, sentinel] = &mut backing.servers[..] else { unreachable!() };
+    eventually(async || sentinel.ask(&["SENTINEL", "REPLICAS", "main"]).contains(r#""ok""#)).await;
+    eventually(async || replica.ask(&["EXISTS", "{sluice}:lease"]) == "int(1)").await;
+    assert_eq!(replica.ask(&["CONFIG", "SET", "masterauth", "wrong"]), "ok");
+    assert_eq!(master.ask(&["CLIENT", "KILL", "TYPE", "replica"]), "int(1)");
     record(&sidecar, &batch(1, 1, 5)).await.unwrap();
-    eventually(async || backing.servers[2].ask(&["SENTINEL", "REPLICAS", "main"]).contains(r#""ok""#)).await;
-    backing.servers[0].kill();
+    assert!(pause(&sidecar, "tenant/shop").await.unwrap().durable);
+
+    master.kill();
+    assert_eq!(sentinel.ask(&["SENTINEL", "SET", "main", "down-after-milliseconds", "2000"]), "ok");
     eventually(async || record(&sidecar, &batch(1, 2, 10)).await.is_ok()).await;
     assert_eq!((stored_requests(&sidecar).await, sidecar.handle.health().epoch), (15, Some(1)));
+    assert_eq!(sidecar.handle.audit(None, 9).await.unwrap().len(), 1);
 }

@@ -2,6 +2,7 @@
 
 use std::assert_matches;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sluice_governor::admission::{Demand, Input, Output};
 use sluice_governor::fleet::{Extent, GaugeReport, PolicyRef, Reply, Report, ScopeReport, Synced, Ticket, Verdict};
@@ -12,6 +13,7 @@ use sluice_governor::{Api, Meter, Needs, Policy, Span, Time};
 use sluice_proto::v1::quota_client::QuotaClient;
 use sluice_proto::{MAX_MESSAGE_BYTES, v1};
 use sluice_sidecar::Running;
+use sluice_sidecar::store::LEASE;
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 
@@ -196,6 +198,8 @@ async fn without_the_store_it_stops_serving_when_another_sidecar_has_answered_it
     synced(&sidecar, report(0, Vec::new())).await;
     backing.servers[0].kill();
     eventually(async || sidecar.handle.health().store_error.is_some()).await;
+    // No other sidecar can take over sooner. The error may be a write's, with the renewal still to fail.
+    tokio::time::sleep(Duration::from_millis(LEASE.0)).await;
 
     // Reports that were merely lost are followed by a hello.
     assert_eq!(sync(&sidecar, &Report { extent: Extent::Hello, ..report(500, vec![]) }).await.unwrap(), Reply::Rejoin);

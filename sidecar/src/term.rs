@@ -42,8 +42,9 @@ pub struct Term {
     pub has_leased: bool,
     sources: HashMap<u64, Source>,
     sources_pruned_at: Time,
-    /// The number of the last write that was tried, and of the last that succeeded.
+    /// The number of the last write that was tried, that was answered, and that left the store whole.
     serial: u64,
+    answered: u64,
     durable: watch::Sender<u64>,
     /// A local store has no replica to fall back to, and needs none.
     replay: Option<Replay>,
@@ -142,6 +143,7 @@ impl Term {
             sources,
             sources_pruned_at: now,
             serial: 0,
+            answered: 0,
             durable: watch::Sender::new(0),
             replay: (!store.is_local()).then(Replay::default),
         })
@@ -231,24 +233,20 @@ impl Term {
 
     /// `outcome` is the number of the write that the store had seen before this one.
     fn finish_write(&mut self, batch: Arc<Batch>, outcome: &Result<u64, StoreError>) {
-        let (batch, durable) = (Arc::unwrap_or_clone(batch), *self.durable.borrow());
-        match outcome {
-            // Nothing more counts as durable until the store is whole again.
-            Ok(previous) if *previous < durable => {
-                tracing::warn!("the store has lost writes; the last ones and the present state are written again");
-                let earlier = self.replay.as_mut().map_or_default(Replay::take);
-                self.put_back(batch);
-                self.put_back(earlier);
-                self.rewrite();
-            }
-            Ok(_) => {
-                self.durable.send_replace(self.serial);
-                self.stored_at = Some(self.marks.time);
-                if let Some(replay) = &mut self.replay {
-                    replay.keep(batch);
-                }
-            }
-            Err(_) => self.put_back(batch),
+        let batch = Arc::unwrap_or_clone(batch);
+        let Ok(previous) = *outcome else { return self.put_back(batch) };
+        // A higher number is that of a write with no answer, which may have been the one to meet a loss.
+        if previous != mem::replace(&mut self.answered, self.serial) {
+            tracing::warn!("the store may have lost writes; the last ones and the present state are written again");
+            let earlier = self.replay.as_mut().map_or_default(Replay::take);
+            self.put_back(batch);
+            self.put_back(earlier);
+            return self.rewrite();
+        }
+        self.durable.send_replace(self.serial);
+        self.stored_at = Some(self.marks.time);
+        if let Some(replay) = &mut self.replay {
+            replay.keep(batch);
         }
     }
 

@@ -162,3 +162,18 @@ async fn it_follows_sentinel_to_a_new_master_that_lacks_the_last_writes() {
     assert_eq!((stored_requests(&sidecar).await, sidecar.handle.health().epoch), (15, Some(1)));
     assert_eq!(sidecar.handle.audit(None, 9).await.unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn a_loss_is_made_good_though_the_write_that_met_it_had_no_answer() {
+    let backing = Backing::redis().await;
+    let (sidecar, server) = (active(&backing).await, &backing.servers[0]);
+    assert!(pause(&sidecar, "tenant/shop").await.unwrap().durable);
+    // A write now fails just after it has put its own number in the place of the last.
+    assert_eq!(server.ask(&["ACL", "SETUSER", "default", "-zadd"]), "ok");
+    assert_eq!(server.ask(&["FLUSHALL"]), "ok");
+    eventually(async || server.ask(&["ACL", "LOG"]).contains("zadd")).await;
+
+    assert_eq!(server.ask(&["ACL", "SETUSER", "default", "+zadd"]), "ok");
+    record(&sidecar, &batch(1, 1, 5)).await.unwrap();
+    assert_eq!((stored_requests(&sidecar).await, sidecar.handle.audit(None, 9).await.unwrap().len()), (5, 1));
+}

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import itertools
+import random
 import statistics
 import tempfile
 from collections import defaultdict
@@ -18,6 +19,7 @@ import wire
 from harness import Workspace
 
 ROUNDS = 7
+ORDER = random.Random(1)
 KB, MIB = 1000, 1 << 20
 
 
@@ -54,7 +56,8 @@ async def compare(contenders, connections=16, rounds=ROUNDS):
         name: [await wire.connect(side.port) for _ in range(connections)] for name, (side, _) in contenders.items()
     }
     for _ in range(rounds + 1):
-        for name, (side, source) in contenders.items():
+        # A side's cost depends on which ran before it, so each round has an order of its own.
+        for name, (side, source) in ORDER.sample(list(contenders.items()), len(contenders)):
             batch, pids = source(), [pid for pid in (side.pid, side.sidecar) if pid]
             # Some gateways close a connection while it waits for its turn.
             opened[name] = [await wire.connect(side.port) if it[0].at_eof() else it for it in opened[name]]
@@ -70,9 +73,19 @@ def cost(rounds, process=0):
     return statistics.median(round[process] for round in rounds)
 
 
+def ratios(rounds, base):
+    """Each round's own, so that a slow moment of the machine cancels out."""
+    return [ours[0] / theirs[0] for ours, theirs in zip(rounds, base, strict=True)]
+
+
 def ratio(rounds, base):
-    """The median of the rounds' own ratios, so that a slow moment of the machine cancels out."""
-    return statistics.median(ours[0] / theirs[0] for ours, theirs in zip(rounds, base, strict=True))
+    return statistics.median(ratios(rounds, base))
+
+
+def spread(rounds, base):
+    """The ratio, and the range of the middle half of the rounds."""
+    low, middle, high = statistics.quantiles(ratios(rounds, base))
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
 def table(title, *columns):
@@ -99,7 +112,7 @@ async def small(bench):
         "Sluice, default wiring": (bench.sluice(), source),
         "The same with an access log": (bench.sluice(logs=True), source),
     }
-    costs = await compare(contenders)
+    costs = await compare(contenders, rounds=15)
     fewer = messages(lambda: texts.call("chat", 900), 2000)
     singly = await compare({name: (side, fewer) for name, (side, _) in contenders.items()}, connections=1, rounds=5)
 
@@ -114,7 +127,7 @@ async def small(bench):
     for name, (side, _) in contenders.items():
         added = [micros(percentiles[name][at] - percentiles["direct"][at]) for at in (49, 98)]
         sidecar = f"{cost(costs[name], 1) * 1e6:.1f} µs" if side.sidecar else ""
-        times = [f"{ratio(run[name], run['Bare Envoy']):.2f}" for run in (costs, singly)]
+        times = [spread(costs[name], costs["Bare Envoy"]), f"{ratio(singly[name], singly['Bare Envoy']):.2f}"]
         row(name, micros(cost(costs[name])), *times, sidecar, *added, f"{sides.resident_bytes(side.pid) / 1e6:.0f} MB")
 
 

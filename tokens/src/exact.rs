@@ -24,8 +24,6 @@ struct Stranger {
 pub struct Exact {
     /// Where the pieces in hand end.
     ends: Vec<usize>,
-    /// The count of each, or 0 if it is not familiar.
-    counts: Vec<u8>,
     strangers: Vec<Stranger>,
     familiar: Familiar,
     merger: Merger,
@@ -36,7 +34,7 @@ impl Exact {
     /// Keeps the counts of up to `recent` pieces.
     pub fn new(recent: usize) -> Self {
         let (familiar, merger) = (Familiar::new(recent), Merger::new(recent));
-        Self { ends: Vec::new(), counts: Vec::new(), strangers: Vec::new(), familiar, merger, work: 0 }
+        Self { ends: Vec::new(), strangers: Vec::new(), familiar, merger, work: 0 }
     }
 
     /// A clock that ticks with the effort spent so far: once for a byte that needed no merging.
@@ -53,9 +51,8 @@ impl Exact {
             let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 split::first_pieces(encoding, rest, &mut self.ends);
-                tokens += recognise(&familiar, rest, &self.ends, &mut self.counts);
-                let strangers = strangers(&self.ends, &self.counts, &mut self.strangers);
-                tokens += look_up(encoding, rest, strangers, &mut familiar, &mut self.merger);
+                tokens += recognise(&familiar, rest, &self.ends, &mut self.strangers);
+                tokens += look_up(encoding, rest, &mut self.strangers, &mut familiar, &mut self.merger);
                 rest = self.ends.last().and_then(|&end| rest.get(end..)).unwrap_or_default();
             }
         }
@@ -63,29 +60,26 @@ impl Exact {
     }
 }
 
-/// Gives the tokens of the familiar pieces.
+/// Gives the tokens of the familiar pieces, and lists the others in `strangers`.
 #[inline(never)]
-fn recognise(familiar: &Table<'_>, text: &[u8], ends: &[usize], counts: &mut Vec<u8>) -> u64 {
-    counts.resize(counts.len().max(ends.len()), 0);
+fn recognise(familiar: &Table<'_>, text: &[u8], ends: &[usize], strangers: &mut Vec<Stranger>) -> u64 {
+    strangers.clear();
     let (mut start, mut tokens) = (0, 0);
-    // No branch and no address depends on what this loop finds, so its cache misses overlap.
-    for (&end, count) in ends.iter().zip(counts) {
-        let known = familiar.get(Spelling::of(text, start, end));
-        (*count, start, tokens) = (known as u8, end, tokens + known);
+    for ends in ends.chunks(u64::BITS as usize) {
+        let (first_start, mut unknown) = (start, 0_u64);
+        // No branch and no address depends on what this loop finds, so its cache misses overlap.
+        for &end in ends {
+            let known = familiar.get(Spelling::of(text, start, end));
+            (start, tokens, unknown) = (end, tokens + known, unknown << 1 | u64::from(known == 0));
+        }
+        strangers.extend((0..unknown.count_ones()).map(|_| {
+            let index = ends.len() - 1 - unknown.trailing_zeros() as usize;
+            unknown &= unknown - 1;
+            let end_of = |index| ends.get(index).copied().unwrap_or(first_start);
+            Stranger { start: end_of(index.wrapping_sub(1)), end: end_of(index), ..Stranger::default() }
+        }));
     }
     tokens
-}
-
-fn strangers<'a>(ends: &[usize], counts: &[u8], room: &'a mut Vec<Stranger>) -> &'a mut [Stranger] {
-    room.resize(room.len().max(ends.len()), Stranger::default());
-    let (room, mut start, mut found) = (room.as_mut_slice(), 0, 0);
-    for (&end, &count) in ends.iter().zip(counts) {
-        if let Some(stranger) = room.get_mut(found) {
-            (stranger.start, stranger.end) = (start, end);
-        }
-        (start, found) = (end, found + usize::from(count == 0));
-    }
-    room.get_mut(..found).unwrap_or_default()
 }
 
 /// Counts the pieces that are one token, and gives the others to the merger.

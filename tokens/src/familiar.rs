@@ -5,6 +5,8 @@
 
 use std::hint::select_unpredictable;
 
+use wide::{bytemuck::cast, u64x2};
+
 use crate::{Encoding, layout};
 
 pub const MAX_PLACES: usize = 16_384;
@@ -26,28 +28,28 @@ const MASKS: [[u64; 2]; MAX_PIECE_BYTES + 1] = {
 
 /// A piece's bytes and length. All pieces that are too long share one, which is never kept.
 #[derive(Clone, Copy, Default)]
-#[repr(align(16))]
-pub struct Spelling(u64, u64);
+pub struct Spelling(u64x2);
 
 impl Spelling {
     #[inline(always)]
     pub fn of(text: &[u8], start: usize, end: usize) -> Self {
         let len = select_unpredictable(end - start <= MAX_PIECE_BYTES, end - start, 0);
-        let [low, high] = MASKS.get(len).copied().unwrap_or_default();
-        let [first, second] = match text.get(start..).and_then(<[u8]>::first_chunk) {
-            Some(&bytes) => [u128::from_le_bytes(bytes) as u64, (u128::from_le_bytes(bytes) >> 64) as u64],
-            None => [layout::word(text, start), layout::word(text, start + 8)],
+        let bytes = match text.get(start..).and_then(<[u8]>::first_chunk::<16>) {
+            Some(&bytes) => u64x2::from_array(cast::<_, [u64; 2]>(bytes).map(u64::from_le)),
+            None => u64x2::from_array([layout::word(text, start), layout::word(text, start + 8)]),
         };
-        Self(first & low, second & high | (len as u64) << LENGTH_SHIFT)
+        let mask = u64x2::from_array(MASKS.get(len).copied().unwrap_or_default());
+        Self(bytes & mask | u64x2::from_array([0, (len as u64) << LENGTH_SHIFT]))
     }
 
     pub fn fits(self) -> bool {
-        self.1 != 0
+        self.0.to_array()[1] != 0
     }
 
     #[inline(always)]
     fn place(self, places: usize) -> usize {
-        layout::bucket(self.0 ^ self.1.rotate_left(13), places)
+        let [low, high] = self.0.to_array();
+        layout::bucket(low ^ high.rotate_left(13), places)
     }
 }
 
@@ -77,15 +79,15 @@ impl Table<'_> {
     #[inline(always)]
     pub fn get(&self, piece: Spelling) -> u64 {
         let entry = self.0.get(piece.place(self.0.len())).copied().unwrap_or_default();
-        let differs = (entry.0 ^ piece.0) | (entry.1 ^ piece.1) << (64 - COUNT_SHIFT);
-        u64::from(differs == 0) * (entry.1 >> COUNT_SHIFT)
+        let [low, high] = (entry.0 ^ piece.0).to_array();
+        u64::from(low | high << (64 - COUNT_SHIFT) == 0) * (high >> COUNT_SHIFT)
     }
 
     #[inline(always)]
     pub fn keep(&mut self, piece: Spelling, tokens: u64) {
         let place = piece.place(self.0.len());
         if let Some(entry) = self.0.get_mut(place).filter(|_| piece.fits()) {
-            *entry = Spelling(piece.0, piece.1 | tokens << COUNT_SHIFT);
+            *entry = Spelling(piece.0 | u64x2::from_array([0, tokens << COUNT_SHIFT]));
         }
     }
 }

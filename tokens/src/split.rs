@@ -34,15 +34,18 @@ fn push_ends(encoding: Encoding, text: &[u8], ends: &mut Vec<usize>) {
                 &padded
             });
             let mut found = ascii::piece_ends(encoding, window);
-            let next = at + (found | 1).ilog2() as usize;
+            let covered = (found | 1).ilog2() as usize;
             ends.extend((0..found.count_ones()).map(|_| {
                 let end = at + found.trailing_zeros() as usize;
                 found &= found - 1;
                 end
             }));
-            at = next;
+            at += covered;
+            // A window that stops early has often met a piece that only the full pattern can find.
+            if covered >= ascii::WINDOW * 3 / 4 {
+                continue;
+            }
         }
-        // The piece after a window is often what stopped it.
         at += pattern::piece_len(encoding, text.get(at..).unwrap_or_default());
         ends.push(at);
     }

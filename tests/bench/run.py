@@ -219,7 +219,7 @@ async def streams(bench):
     }
     for api in ["chat", "responses", "messages", "gemini"]:
         source = messages(lambda api=api: texts.call(api, 900, stream=True), 8, user_agent="events 1000")
-        costs = await compare({name: (side, source) for name, side in contenders.items()}, 8)
+        costs = await compare({name: (side, source) for name, side in contenders.items()}, 8, rounds=15)
         row(api, micros(cost(costs["no-op"])), *(f"{ratio(costs[ours], costs[theirs]):.2f}" for ours, theirs in pairs))
 
 
